@@ -1,0 +1,89 @@
+"""The product of packed planes on the tensor cores, in plain Triton, for sm_80 and later.
+
+A program owns one tile of the result. With two slices, a @ b is `high high` plus the two cross
+products; `low low` is under the rounding error. Tensor cores truncate as they add, so each block of
+`high high` is summed from zero and added to the total outside them. The cross products weigh 2^-11,
+and can stay inside.
+"""
+
+import triton
+import triton.language as tl
+
+from ....problem import Product
+from ..launch import Launch
+from .pack import BLOCK, LOW_SCALE, SCALE, Packed, note, unscaled
+from .tiles import (
+    View,
+    addresses,
+    batch_offset,
+    count_tiles,
+    locate_tile,
+    matrix_start,
+    segments_of,
+    view,
+)
+
+ROWS = tl.constexpr(128)
+COLUMNS = tl.constexpr(64)
+
+
+@triton.jit
+def store_tile(
+    total: tl.tensor,
+    a: Packed,
+    b: Packed,
+    c: View,
+    batch: tl.tuple,
+    index: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+) -> None:
+    """Undoes the lines' scales. `rows` is a column vector and `columns` a row vector."""
+    a_lines = batch_offset(index, batch, a.batch) + rows
+    b_lines = batch_offset(index, batch, b.batch) + columns
+    row_scale = tl.load(note(a, SCALE, a_lines), rows < c.rows)
+    column_scale = tl.load(note(b, SCALE, b_lines), columns < c.columns)
+    where = addresses(matrix_start(c, batch, index), c, rows, columns)
+    inside = (rows < c.rows) & (columns < c.columns)
+    tl.store(where, unscaled(total, row_scale, column_scale), inside)
+
+
+@triton.jit
+def multiply_planes(
+    a: Packed, b: Packed, c: View, batch: tl.tuple, depth: tl.tensor, SLICES: tl.constexpr
+) -> None:
+    index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
+    rows = row + tl.arange(0, ROWS)[:, None]
+    columns = column + tl.arange(0, COLUMNS)[None, :]
+    # Past the edge, the last line is read again and its result dropped.
+    a_lines = batch_offset(index, batch, a.batch) + tl.minimum(rows, c.rows - 1)
+    b_lines = batch_offset(index, batch, b.batch) + tl.minimum(columns, c.columns - 1)
+    a_at = a.planes + a_lines * (depth * SLICES) + tl.arange(0, BLOCK)[None, :]
+    b_at = b.planes + b_lines * (depth * SLICES) + tl.arange(0, BLOCK)[:, None]
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    cross = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for done in range(0, depth * SLICES, BLOCK * SLICES):
+        a_high, b_high = tl.load(a_at + done), tl.load(b_at + done)
+        if SLICES == 1:
+            total = tl.dot(a_high, b_high, total)
+        else:
+            # Written as `+`, Triton would move the addition into the tensor cores.
+            total = tl.fma(tl.dot(a_high, b_high), 1.0, total)
+            cross = tl.dot(tl.load(a_at + done + BLOCK), b_high, cross)
+            cross = tl.dot(a_high, tl.load(b_at + done + BLOCK), cross)
+    store_tile(total + cross * (1 / LOW_SCALE), a, b, c, batch, index, rows, columns)
+
+
+def launch(p: Product, a: Packed, b: Packed, slices: int) -> Launch:
+    return Launch.of(
+        multiply_planes,
+        count_tiles(p, ROWS.value, COLUMNS.value),
+        warps=8,
+        stages=3,
+        a=a,
+        b=b,
+        c=view(p.c, p.m, p.n),
+        batch=p.batch,
+        depth=segments_of(p).depth,
+        SLICES=slices,
+    )

@@ -1,0 +1,57 @@
+"""float32 products on the tensor cores: pack into float16 slices, multiply the planes, guard."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from ....layout import ceil_div
+from ....problem import Product
+from ..gpu import Gpu
+from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
+from . import guard, pack, pipeline, pipeline_hopper
+from .pack import Packed
+from .tiles import count_tiles, segment_counts
+
+Multiplier = Callable[[Product, Packed, Packed, int], Launch]
+
+
+def launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Launch]:
+    packing, a, b = pack.launch(p, _slices(p), scratch)
+    return [packing, multiply(p, a, b, _slices(p)), guard.launch(p, a, b, gpu)]
+
+
+def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    if gpu.arch != 90:
+        yield from portable_routes(p, gpu)
+        return
+    columns = 256 // _slices(p)  # as many as the registers hold
+    for rows, efficiency in ((128, 0.8), (64, 0.6)):
+        multiply = partial(
+            pipeline_hopper.launch, rows=rows, columns=columns, processors=gpu.processors
+        )
+        yield from _routes(p, gpu, multiply, rows, columns, efficiency)
+
+
+def portable_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    return _routes(p, gpu, pipeline.launch, pipeline.ROWS.value, pipeline.COLUMNS.value, 0.5)
+
+
+def _slices(p: Product) -> int:
+    return 1 if p.precision == "tf32" else 2
+
+
+def _routes(
+    p: Product, gpu: Gpu, multiply: Multiplier, rows: int, columns: int, efficiency: float
+) -> Iterator[Route]:
+    if not p.a.dtype == p.b.dtype == p.c.dtype == p.sum_dtype == "float32":
+        return
+    if p.precision == "ieee" or p.k == 0:
+        return
+    products = 2 * _slices(p) - 1
+    memory_seconds = (2.5 * p.input_bytes + p.result_bytes) / gpu.bytes_per_second
+    tiles = count_tiles(p, rows, columns)
+    for count in segment_counts(p, tiles, gpu, shortest=512):
+        segments = max(count, ceil_div(p.k, pack.LONGEST.value))
+        turns = ceil_div(tiles * segments, gpu.processors)
+        work = turns * rows * columns * products * (ceil_div(p.k, segments) + 128)
+        seconds = 4 * LAUNCH_SECONDS + memory_seconds + work / (efficiency * gpu.tensor_rate)
+        yield Route(seconds, partial(launches, multiply, gpu), segments, applies_factors=False)

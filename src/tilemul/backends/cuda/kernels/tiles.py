@@ -1,0 +1,158 @@
+"""What kernels share: finding a program's matrix and tile, and writing a result."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import triton
+import triton.language as tl
+
+from ....layout import ALIGNMENT, DType, ceil_div
+from ....problem import Operand, Product, Slot
+from ..gpu import Gpu
+from ..launch import Factor, Multiple, Pointer
+
+SEGMENT_STEP = 64  # segments of a sum are multiples of this, which keeps their loads aligned
+
+
+class View(NamedTuple):
+    """An Operand as a kernel sees it. A stride of 1 is compiled in."""
+
+    start: Any
+    batch: Any
+    row: Any
+    column: Any
+    rows: Any
+    columns: Any
+
+
+def view(x: Operand, rows: int, columns: int) -> View:
+    """Tells the compiler that it may use the widest loads, if every one would be whole."""
+    if x.row == 1 and x.column != 1:
+        start, batch, column, row, columns_, rows_ = view(x.T, columns, rows)
+        return View(start, batch, row, column, rows_, columns_)
+    width = ALIGNMENT // x.dtype.itemsize
+    wide = (
+        x.column == 1
+        and x.aligned
+        and x.offset % ALIGNMENT == 0
+        and not any(count % width for count in (*x.batch, x.row, columns))
+    )
+    start = Pointer(x.slot, x.offset, x.dtype, wide)
+    column = tl.constexpr(1) if x.column == 1 else x.column
+    if not wide:
+        return View(start, x.batch, x.row, column, rows, columns)
+    batch = tuple(Multiple(stride, width) for stride in x.batch)
+    return View(start, batch, Multiple(x.row, width), column, rows, Multiple(columns, width))
+
+
+def input_views(p: Product) -> tuple[View, View]:
+    """a, and b transposed: in both, a row is one line of terms along the sum."""
+    whole = p.whole_k or p.k
+    return view(p.a, p.m, whole), view(p.b.T, p.n, whole)
+
+
+class Segments(NamedTuple):
+    """How a sum is cut up. The last axis of the batch walks the segments."""
+
+    count: Any
+    depth: Any
+
+
+def segments_of(p: Product) -> Segments:
+    count = p.batch[-1] if p.whole_k else 1
+    return Segments(count, Multiple(ceil_div(p.k, SEGMENT_STEP) * SEGMENT_STEP, SEGMENT_STEP))
+
+
+def segment_counts(p: Product, tiles: int, gpu: Gpu, shortest: int) -> Iterator[int]:
+    """Numbers of segments worth trying, where `tiles` alone leave multiprocessors idle."""
+    yield 1
+    for programs in (gpu.processors, 2 * gpu.processors, 4 * gpu.processors):
+        count = min(programs // tiles, p.k // shortest)
+        if count > 1:
+            yield count
+
+
+def accumulator(p: Product) -> DType:
+    """The type of the registers that hold a sum. Booleans are counted."""
+    if p.sum_dtype.kind == "f":
+        return p.sum_dtype
+    if p.sum_dtype.kind == "b":
+        return np.dtype(np.int64 if (p.whole_k or p.k) >> 31 else np.int32)
+    return p.sum_dtype if p.sum_dtype.itemsize == 8 else np.dtype(np.int32)
+
+
+class Factors(NamedTuple):
+    """alpha and beta. One that has no effect is compiled in as None."""
+
+    alpha: Any
+    beta: Any
+
+
+def factors_of(p: Product) -> Factors:
+    dtype, absent = accumulator(p), tl.constexpr(None)
+    return Factors(
+        Factor(Slot.ALPHA, dtype) if p.scales or p.adds else absent,
+        Factor(Slot.BETA, dtype) if p.adds else absent,
+    )
+
+
+@triton.jit
+def batch_offset(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    """The offset of the matrix with this flat index."""
+    offset = index.to(tl.int64) * 0
+    for axis in tl.static_range(len(sizes) - 1, 0, -1):
+        offset += (index % sizes[axis]).to(tl.int64) * strides[axis]
+        index = index // sizes[axis]
+    return offset + index.to(tl.int64) * strides[0]
+
+
+@triton.jit
+def matrix_start(x: View, batch: tl.tuple, index: tl.tensor) -> tl.tensor:
+    return x.start + batch_offset(index, batch, x.batch)
+
+
+@triton.jit
+def depth_of(x: View, segments: Segments, index: tl.tensor) -> tl.tensor:
+    """The number of terms in the sums of the matrix with this index."""
+    before = (index % segments.count).to(tl.int64) * segments.depth
+    return tl.minimum(x.columns - before, segments.depth).to(segments.depth.dtype)
+
+
+@triton.jit
+def locate_tile(
+    tile: tl.tensor, c: View, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The matrix, first row and first column of a tile.
+
+    Tiles are numbered down bands of 16 rows of tiles, so those that run together form a block
+    and share their operands in the L2 cache.
+    """
+    down = (c.rows + ROWS - 1) // ROWS
+    across = (c.columns + COLUMNS - 1) // COLUMNS
+    within = tile % (down * across)
+    band = within // across // 16 * 16
+    height = tl.minimum(down - band, 16)
+    within -= band * across
+    return tile // (down * across), (band + within % height) * ROWS, within // height * COLUMNS
+
+
+def count_tiles(p: Product, rows: int, columns: int) -> int:
+    return p.matrices * ceil_div(p.m, rows) * ceil_div(p.n, columns)
+
+
+@triton.jit
+def addresses(start: tl.tensor, x: View, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    return start + rows.to(tl.int64) * x.row + columns.to(tl.int64) * x.column
+
+
+@triton.jit
+def write_result(where: tl.tensor, total: tl.tensor, mask: tl.tensor, factors: Factors) -> None:
+    """Stores `alpha total + beta c`, rounded once."""
+    if factors.alpha is not None:
+        total = total * factors.alpha
+    if factors.beta is not None:
+        total += factors.beta * tl.load(where, mask).to(total.dtype)
+    if where.dtype.element_ty == tl.int1:
+        total = total != 0
+    tl.store(where, total.to(where.dtype.element_ty), mask)

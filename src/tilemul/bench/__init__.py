@@ -1,0 +1,1 @@
+"""The benchmark: tilemul beside every installed peer, on checked results."""

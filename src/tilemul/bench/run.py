@@ -1,0 +1,86 @@
+"""Runs cases: check, warm up, time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from .arrays import Arrays
+from .cases import Case
+from .operations import OPERATIONS, Operation
+from .peers import PEERS, Contender
+from .timing import median_seconds
+
+OURS = "tilemul"
+_COPY = "copy"
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    kernel: str
+    flops: int
+    bytes: int
+    limit_seconds: float
+    seconds: dict[str, float]  # by contender
+    errors: dict[str, float]
+
+    @property
+    def best_peer(self) -> str | None:
+        peers = self.seconds.keys() - {OURS}
+        return min(peers, key=self.seconds.__getitem__, default=None)
+
+    def speedup(self, peer: str) -> float:
+        return self.seconds[peer] / self.seconds[OURS]
+
+    @property
+    def share_of_limit(self) -> float:
+        return self.limit_seconds / self.seconds[OURS]
+
+
+def measure(
+    case: Case, arrays: Arrays, backend: str | None, peers: Sequence[str], seconds: float
+) -> Row:
+    work = OPERATIONS[case.operation](case, arrays, backend)
+    ours = Contender(OURS, work.ours(), lambda _: arrays.wait())
+    error, is_right = work.error(ours.call())
+    if not is_right:
+        raise RuntimeError(f"tilemul's result for {case} breaks the numerical contract")
+    contenders, errors = [ours], {OURS: error}
+    for peer in peers:
+        for contender in PEERS[peer](work, arrays):
+            try:
+                result = contender.call()
+            except (NotImplementedError, RuntimeError, TypeError):  # it lacks this type
+                continue
+            contender.wait(result)
+            errors[contender.name], _ = work.error(arrays.xp.from_dlpack(result))
+            contenders.append(contender)
+    times = median_seconds([*contenders, _copy(work, arrays)], seconds)
+    arithmetic = work.flops and work.flops / _peak_flops(arrays, case.dtype)
+    limit = max(times.pop(_COPY), arithmetic)
+    return Row(str(case), work.kernel(), work.flops, work.bytes, limit, times, errors)
+
+
+def _copy(work: Operation, arrays: Arrays) -> Contender:
+    """A plain copy that moves as many bytes, read and written, as the operation must."""
+    source, target = (arrays.empty((work.bytes // 2,), "uint8") for _ in range(2))
+    source[...] = 1
+    return Contender(_COPY, partial(target.__setitem__, ..., source), lambda _: arrays.wait())
+
+
+@cache
+def _peak_flops(arrays: Arrays, dtype: str) -> float:
+    """The vendor library's rate on large matrices. On a GPU, float32 takes three float16 products."""
+    n = 8192 if arrays.on_gpu else 1536
+
+    def rate(name: str) -> float:
+        a: Any = arrays.make((n, n), name, "normal")
+        product = Contender(name, partial(arrays.xp.matmul, a, a), lambda _: arrays.wait())
+        return 2 * n**3 / median_seconds([product], 0.2)[name]
+
+    if dtype == "float64":
+        return rate(dtype)
+    if not arrays.on_gpu:
+        return rate("float32")
+    return max(rate("float32"), rate("float16") / 3) if dtype == "float32" else rate("float16")

@@ -1,0 +1,200 @@
+"""The one path from a caller's arrays to a back end: describe, pose, plan, run.
+
+All that follows from shapes, strides and types is worked out once and kept in a Call. A repeated
+call costs a lookup, an allocation and its launches.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from . import backends, dtypes, frameworks
+from .backends import cuda
+from .frameworks import FRAMEWORKS, Framework, Signature
+from .layout import Layout, overlaps_itself
+from .problem import Plan
+from .rules import Request
+
+Factors = tuple[Any, Any]  # alpha and beta
+NO_FACTORS = (1, 0)
+
+
+def run(request: Request, inputs: tuple[Any, ...], out: Any, factors: Factors = NO_FACTORS) -> Any:
+    call, arrays, addresses = _look_up(request, inputs, out)
+    if factors is not NO_FACTORS:
+        dtype = call.problem.sum_dtype
+        factors = (
+            dtypes.as_factor("alpha", factors[0], dtype),
+            dtypes.as_factor("beta", factors[1], dtype),
+        )
+    if out is None:
+        return call.into_new(arrays, addresses, factors)
+    framework = FRAMEWORKS[type(out)]
+    framework.check_writable(out)
+    call.into(arrays, addresses, factors)
+    framework.finish_write(out, arrays[-1])
+    return out
+
+
+def explain(request: Request, inputs: tuple[Any, ...], out: Any) -> Plan:
+    call, _, addresses = _look_up(request, inputs, out)
+    return call.plan(addresses)
+
+
+def _look_up(
+    request: Request, inputs: tuple[Any, ...], out: Any
+) -> tuple["Call", list[Any], list[int]]:
+    arrays, addresses, signatures = [], [], []
+    for given in inputs if out is None else (*inputs, out):
+        array, address, signature = FRAMEWORKS[type(given)].describe(given)
+        arrays.append(array)
+        addresses.append(address)
+        signatures.append(signature)
+    return _prepare(request, out is not None, *signatures), arrays, addresses
+
+
+@lru_cache(maxsize=2048)
+def _prepare(request: Request, has_out: bool, *signatures: Signature) -> "Call":
+    framework, device = frameworks.common_home(signatures)
+    layouts = [signature[0].layout(signature) for signature in signatures]
+    out = layouts.pop() if has_out else None
+    if out is not None and overlaps_itself(out):
+        raise ValueError(
+            f"the array to write, of shape {out.shape} with strides {out.strides}, "
+            "has elements that share memory"
+        )
+    backends.check_name(request.backend)
+    if device is None:
+        return HostCall(request, framework, layouts, out)
+    return DeviceCall(request, framework, layouts, out, device)
+
+
+class Call(ABC):
+    """A checked request. Arrays and addresses come as the inputs, then `out` if there is one."""
+
+    def __init__(
+        self,
+        request: Request,
+        framework: Framework,
+        inputs: Sequence[Layout],
+        out: Layout | None,
+        device: int | None,
+    ) -> None:
+        self.request = request
+        self.framework = framework
+        self.problem, self.result, self.new_axes = request.pose(inputs, out)
+        self.allocate = framework.allocator(self.result.shape, self.result.dtype, device)
+
+    @abstractmethod
+    def plan(self, addresses: Sequence[int]) -> Plan: ...
+
+    @abstractmethod
+    def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None: ...
+
+    @abstractmethod
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> Any: ...
+
+
+class HostCall(Call):
+    """Host arrays reach a back end as NumPy arrays. One that is a GPU copies them compactly."""
+
+    def __init__(
+        self, request: Request, framework: Framework, inputs: Sequence[Layout], out: Layout | None
+    ) -> None:
+        compact = [layout.compacted() for layout in inputs]
+        super().__init__(request, framework, compact, out and out.compacted(), None)
+
+    @cached_property
+    def _route(self) -> tuple[backends.Backend, Plan]:
+        return backends.for_host_arrays(self.problem, self.request.backend, self.request.kernel)
+
+    def plan(self, addresses: Sequence[int]) -> Plan:
+        return self._route[1]
+
+    def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None:
+        backend, plan = self._route
+        if self.result.size:
+            *inputs, out = (
+                _with_axes(FRAMEWORKS[type(array)].as_numpy(array), axes)
+                for array, axes in zip(arrays, self.new_axes, strict=True)
+            )
+            backend.run_on_host(plan, inputs, out, factors)
+
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> Any:
+        out, _ = self.allocate()
+        self.into((*arrays, out), addresses, factors)
+        return out[()] if out.ndim == 0 else out  # NumPy gives a scalar for two vectors
+
+
+def _with_axes(array: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    return np.expand_dims(array, axes) if axes else array
+
+
+class DeviceCall(Call):
+    """Arrays on a CUDA device are used where they lie, on their framework's current stream."""
+
+    def __init__(
+        self,
+        request: Request,
+        framework: Framework,
+        inputs: Sequence[Layout],
+        out: Layout | None,
+        device: int,
+    ) -> None:
+        super().__init__(request, framework, inputs, out, device)
+        if request.backend not in (None, "cuda"):
+            raise ValueError(
+                f"backend={request.backend!r} cannot work on arrays on cuda:{device}, "
+                "and device arrays are never copied through the host"
+            )
+        self.ordinal = device
+        self.device = cuda.device(device)
+        self.spans = [layout.span() for layout in (*inputs, out) if layout] if out else []
+        self.programs: dict[tuple[bool, int], tuple[Any, Any]] = {}
+
+    def plan(self, addresses: Sequence[int]) -> Plan:
+        return self._plan(self._aliased(addresses), 0)
+
+    def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None:
+        self._launch(self._aliased(addresses), (*factors, addresses[-1], *addresses[:-1]))
+
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> Any:
+        out, address = self.allocate()
+        self._launch(False, (*factors, address, *addresses))
+        return out
+
+    def _aliased(self, addresses: Sequence[int]) -> bool:
+        if not self.spans:
+            return False
+        start, end = addresses[-1] + self.spans[-1][0], addresses[-1] + self.spans[-1][1]
+        return any(
+            address + low < end and start < address + high
+            for address, (low, high) in zip(addresses[:-1], self.spans, strict=False)
+        )
+
+    def _plan(self, aliased: bool, thrift: int) -> Plan:
+        problem = replace(self.problem, aliased=aliased)
+        return cuda.plan_on(self.device, problem, self.request.kernel, thrift)
+
+    def _launch(self, aliased: bool, values: tuple[Any, ...], thrift: int = 0) -> None:
+        try:
+            program, allocate = self.programs[aliased, thrift]
+        except KeyError:
+            plan = self._plan(aliased, thrift)
+            allocate = plan.scratch_bytes and self.framework.allocator(
+                (plan.scratch_bytes,), np.dtype(np.uint8), self.ordinal
+            )
+            program = self.device.load(plan)
+            self.programs[aliased, thrift] = program, allocate
+        try:
+            # The allocator orders its reuse by stream, so scratch may be dropped once enqueued.
+            _scratch, address = allocate() if allocate else (None, 0)
+        except MemoryError:
+            if thrift == cuda.MOST_THRIFT:
+                raise
+            return self._launch(aliased, values, thrift + 1)
+        program.launch(self.framework.stream(self.ordinal), (address, *values))

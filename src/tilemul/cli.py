@@ -1,0 +1,110 @@
+"""The `tilemul` command."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import api, npy
+from .backends import BACKENDS
+from .bench.cases import SUITES
+from .bench.peers import PEERS
+from .rules import PRECISIONS
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+    try:
+        options.run(options)
+    except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
+        print("tilemul:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("tilemul: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tilemul", description="Fast dense matrix products.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    matmul = commands.add_parser("matmul", help="multiply two .npy files")
+    matmul.add_argument("a", type=Path, metavar="A.npy")
+    matmul.add_argument("b", type=Path, metavar="B.npy")
+    matmul.add_argument("-o", "--output", type=Path, required=True, metavar="C.npy")
+    matmul.add_argument("--dtype", help="the result's type, which also widens the sum")
+    matmul.add_argument("--precision", choices=PRECISIONS, default="auto")
+    matmul.add_argument("--backend", choices=BACKENDS)
+    matmul.add_argument("--kernel")
+    matmul.set_defaults(run=_matmul)
+
+    info = commands.add_parser("info", help="list the back ends, and why any is missing")
+    info.set_defaults(run=_info)
+
+    bench = commands.add_parser("bench", help="time tilemul beside the installed peers")
+    bench.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+    bench.add_argument("--backend", choices=BACKENDS)
+    bench.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    bench.add_argument("--seconds", type=float, default=0.4, help="for each contender and case")
+    bench.add_argument("--json", type=Path, metavar="FILE")
+    bench.add_argument("--plot", type=Path, metavar="FILE", help="needs the `plot` extra")
+    bench.set_defaults(run=_bench)
+    return parser
+
+
+def _matmul(options: argparse.Namespace) -> None:
+    npy.check_target(options.output)
+    if options.dtype == "bfloat16":
+        raise TypeError("a .npy file cannot hold bfloat16")
+    a, b = npy.read(options.a), npy.read(options.b)
+    names = ("dtype", "precision", "backend", "kernel")
+    npy.write(options.output, api.matmul(a, b, **{name: getattr(options, name) for name in names}))
+
+
+def _info(options: argparse.Namespace) -> None:
+    versions = {package.name.lower(): package.version for package in importlib.metadata.distributions()}
+    wanted = ("tilemul", "numpy", "triton", "cuda-bindings", "torch")
+    print(", ".join(f"{name} {versions[name]}" for name in wanted if name in versions))
+    for name, backend in BACKENDS.items():
+        try:
+            lines = backend.describe()
+        except RuntimeError as error:
+            lines = [f"missing: {error}"]
+        for line in lines:
+            print(f"{name:8}{line}")
+
+
+def _bench(options: argparse.Namespace) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    from .bench import report, run
+    from .bench.arrays import Arrays
+
+    suites = options.suites or ["float32"]
+    if unknown := set(suites) - SUITES.keys():
+        raise ValueError(f"there is no suite {min(unknown)!r}; there are {', '.join(SUITES)}")
+    if options.plot and not importlib.util.find_spec("matplotlib"):
+        raise RuntimeError("--plot needs matplotlib: install tilemul's `plot` extra")
+    for path in filter(None, (options.json, options.plot)):
+        npy.check_target(path)
+
+    arrays = Arrays(options.backend)
+    device = BACKENDS["cuda" if arrays.on_gpu else options.backend or "cpu"].describe()[0]
+    title = f"{arrays.name} arrays; {device}"
+    cases = [case for suite in suites for case in SUITES[suite]]
+    progress = Console(stderr=True)
+    rows = [
+        run.measure(case, arrays, options.backend, options.peers, options.seconds)
+        for case in track(cases, "timing", console=progress, transient=True, auto_refresh=False)
+    ]
+    Console(width=None if sys.stdout.isatty() else 200).print(report.table(rows, title))
+    if options.json:
+        report.write_json(rows, title, options.json)
+    if options.plot:
+        report.write_plot(rows, title, options.plot)

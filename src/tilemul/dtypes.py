@@ -1,0 +1,94 @@
+"""Element types: their names, promotion, and the type in which a product is summed."""
+
+from typing import Any
+
+import numpy as np
+
+from .layout import DType
+
+BOOL, INTEGER, REAL, COMPLEX = range(4)
+FLOAT32 = np.dtype(np.float32)
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_KINDS = {
+    "bool": BOOL,
+    **{f"{sign}int{bits}": INTEGER for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("float16", "bfloat16", "float32", "float64"), REAL),
+    **dict.fromkeys(("complex64", "complex128"), COMPLEX),
+}
+
+
+def resolve(dtype: Any) -> DType:
+    """A supported type in native byte order, from its name or any framework's type object."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # too slow to import for everyone
+
+        dtype = ml_dtypes.bfloat16
+    found = np.dtype(dtype)
+    if found.name not in _KINDS:
+        kind = {"U": "strings", "S": "strings", "T": "strings", "O": "objects"}.get(found.kind)
+        raise TypeError(
+            f"tilemul does not take {kind or 'this type'} ({found}); it takes {', '.join(_KINDS)}"
+        )
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def kind(dtype: DType) -> int:
+    return _KINDS[dtype.name]
+
+
+def promote(x: DType, y: DType) -> DType:
+    """NumPy's promotion. bfloat16 holds 8-bit integers, and else promotes as float32 does."""
+    if y.name == "bfloat16":
+        x, y = y, x
+    if x.name == "bfloat16":
+        return x if x == y or y.itemsize == 1 else np.promote_types(FLOAT32, y)
+    return np.promote_types(x, y)
+
+
+def of_product(a: DType, b: DType, dtype: DType | None, out: DType | None) -> tuple[DType, DType]:
+    """The type of a product's result, and the type of its sum."""
+    promoted = promote(a, b)
+    if max(kind(a), kind(b)) == INTEGER and kind(promoted) == REAL:
+        if dtype is None:
+            raise TypeError(
+                f"no integer type holds both {a} and {b}: give dtype= to choose the result type"
+            )
+        if kind(dtype) <= INTEGER:
+            promoted = np.dtype(np.uint64)
+    result = widest = promoted
+    for name, target in (("dtype", dtype), ("out", out)):
+        if target is None:
+            continue
+        loses_sign = result.kind == "i" and target.kind == "u"
+        if kind(target) < kind(result) or loses_sign:
+            raise TypeError(f"{name} of type {target} cannot hold the {result} result of {a} @ {b}")
+        result, widest = target, promote(widest, target)
+    if kind(result) > INTEGER:
+        return result, promote(widest, FLOAT32)
+    if dtype is not None and dtype != result and dtype.itemsize <= result.itemsize:
+        raise TypeError(f"dtype={dtype} and out of type {result} disagree on where the sum wraps")
+    return result, result  # wrapping commutes with sums and products
+
+
+def check_number(name: str, value: Any) -> None:
+    """Arrays are refused even with one element: to read it would wait for its device."""
+    if not isinstance(value, _NUMBERS):
+        raise TypeError(f"{name} must be a Python or NumPy number, not {type(value).__name__}")
+
+
+def as_factor(name: str, value: Any, dtype: DType) -> Any:
+    """`alpha` or `beta` as a Python number that `dtype` holds. Integers wrap."""
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    if dtype.kind == "c":
+        return complex(number)
+    if number.imag or (dtype.kind != "f" and number.real % 1):
+        raise TypeError(f"{name}={value!r} does not fit a result of type {dtype}")
+    if dtype.kind == "f":
+        return float(dtype.type(number.real)) + 0.0  # -0 equals 0, so it must act as 0 does
+    if dtype.kind == "b":
+        return bool(number)
+    low = np.iinfo(dtype).min
+    return (int(number.real) - low) % (1 << 8 * dtype.itemsize) + low

@@ -1,0 +1,57 @@
+"""What tilemul needs from an array library."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..layout import DType, Layout, Shape
+
+# (framework, device, ...): all that a plan depends on, in the framework's own raw values, which
+# are quicker to fetch and to hash than a Layout is to build.
+Signature = tuple[Any, ...]
+Allocator = Callable[[], tuple[Any, int]]
+
+
+class Framework(ABC):
+    name: str
+
+    @abstractmethod
+    def describe(self, array: Any) -> tuple[Any, int, Signature]:
+        """The array, its address and its signature.
+
+        An array whose memory cannot be used as it stands is replaced with a copy.
+        """
+
+    @abstractmethod
+    def layout(self, signature: Signature) -> Layout: ...
+
+    @abstractmethod
+    def device(self, signature: Signature) -> int | None:
+        """The number of the CUDA device, or None for the host."""
+
+    @abstractmethod
+    def allocator(self, shape: Shape, dtype: DType, device: int | None) -> Allocator:
+        """A function that returns a new dense array and its address, or raises MemoryError."""
+
+    def stream(self, device: int) -> int:
+        raise TypeError(f"{self.name} arrays do not live on a GPU")
+
+    def as_numpy(self, array: Any) -> np.ndarray:
+        raise TypeError(f"{self.name} arrays do not live on the host")
+
+    def check_writable(self, array: Any) -> None:  # noqa: B027 (most arrays always are)
+        """Raises if `array` cannot be written."""
+
+    def finish_write(self, array: Any, written: Any) -> None:
+        """Completes a write to `written`, which `describe` gave for `array`."""
+        if written is not array:
+            array[...] = written
+
+
+def out_of_memory(shape: Shape, dtype: DType, device: int | None) -> MemoryError:
+    place = "the host" if device is None else f"cuda:{device}"
+    size = math.prod(shape) * dtype.itemsize
+    return MemoryError(f"no room on {place} for {size:,} bytes ({dtype}, shape {shape})")

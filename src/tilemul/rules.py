@@ -1,0 +1,121 @@
+"""NumPy's rules for shapes and types, applied once: layouts in, a Problem out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import dtypes
+from .layout import Layout, Shape, merge_axes
+from .problem import Operand, Problem, Product, Slot
+
+PRECISIONS = ("auto", "ieee", "tf32")
+
+
+class Posed(NamedTuple):
+    """A checked call."""
+
+    problem: Problem
+    result: Layout
+    # For each input and then the result, the axes of length 1 that turn vectors into matrices.
+    new_axes: tuple[Shape, ...]
+
+
+class Multiply(NamedTuple):
+    """A call of one of the products, without its arrays."""
+
+    name: str
+    backend: str | None
+    kernel: str | None
+    precision: str
+    dtype: Any = None
+    scales: bool = False
+    adds: bool = False
+
+    def pose(self, inputs: Sequence[Layout], out: Layout | None) -> Posed:
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"precision must be one of {PRECISIONS}, not {self.precision!r}")
+        a, b = inputs
+        given = f"{self.name} got shapes {a.shape} and {b.shape}"
+        a_axes, b_axes, c_axes = self._vector_axes(a, b)
+        a, b = _with_axes(a, a_axes), _with_axes(b, b_axes)
+        if min(len(a.shape), len(b.shape)) < 2:
+            raise ValueError(f"{given}: an operand has too few dimensions")
+        (m, k), (b_rows, n) = a.shape[-2:], b.shape[-2:]
+        if k != b_rows:
+            raise ValueError(f"{given}: the inner sizes {k} and {b_rows} differ")
+        batch = _broadcast(a.shape[:-2], b.shape[:-2])
+        if batch is None:
+            raise ValueError(f"{given}: the batches do not broadcast")
+
+        dtype = None if self.dtype is None else dtypes.resolve(self.dtype)
+        result_dtype, sum_dtype = dtypes.of_product(a.dtype, b.dtype, dtype, out and out.dtype)
+        core = tuple(size for axis, size in ((-2, m), (-1, n)) if axis not in c_axes)
+        result = out or Layout.dense((*batch, *core), result_dtype)
+        result_batch = result.shape[: max(len(result.shape) - len(core), 0)]
+        if result.shape != (*result_batch, *core) or _broadcast(batch, result_batch) != result_batch:
+            raise ValueError(
+                f"{given}: the result has shape {(*batch, *core)}, but its array has {result.shape}"
+            )
+
+        layouts = {Slot.A: a, Slot.B: b, Slot.OUT: _with_axes(result, c_axes)}
+        merged, (left, right, c) = operands(result_batch, layouts)
+        product = Product(
+            merged, m, n, k, left, right, c, sum_dtype, self.scales, self.adds, self.precision
+        )
+        return Posed(_simplified(product), result, (a_axes, b_axes, c_axes))
+
+    def _vector_axes(self, a: Layout, b: Layout) -> tuple[Shape, Shape, Shape]:
+        if self.name == "ger":
+            return (-1,), (-2,), ()
+        a_axes = (-2,) if len(a.shape) == 1 and self.name != "gemv" else ()
+        b_axes = (-1,) if len(b.shape) == 1 or self.name == "gemv" else ()
+        return a_axes, b_axes, b_axes + a_axes
+
+
+Request = Multiply
+
+
+def operands(batch: Shape, layouts: dict[Slot, Layout]) -> tuple[Shape, list[Operand]]:
+    """Arrays of matrices broadcast to one batch, with as few axes as their strides allow."""
+    strides = []
+    for layout in layouts.values():
+        own = (s if size > 1 else 0 for size, s in zip(layout.shape, layout.strides, strict=True))
+        strides.append((0,) * (len(batch) + 2 - len(layout.shape)) + tuple(own))
+    merged, batch_strides = merge_axes(batch, [s[:-2] for s in strides])
+    return merged, [
+        Operand(slot, layout.dtype, steps, own[-2], own[-1], layout.aligned)
+        for (slot, layout), steps, own in zip(layouts.items(), batch_strides, strides, strict=True)
+    ]
+
+
+def _with_axes(layout: Layout, axes: Shape) -> Layout:
+    for axis in axes:
+        layout = layout.with_axis(axis)
+    return layout
+
+
+def _broadcast(x: Shape, y: Shape) -> Shape | None:
+    try:
+        return np.broadcast_shapes(x, y)
+    except ValueError:
+        return None
+
+
+def _simplified(product: Product) -> Product:
+    """The same work with the result's rows along memory, and in larger matrices if it can be."""
+    product = _stacked(_stacked(product).T).T
+    return product.T if 0 < abs(product.c.row) < abs(product.c.column) else product
+
+
+def _stacked(p: Product) -> Product:
+    """Matrices that all meet the same b are the rows of one taller matrix, if strides allow."""
+    rows, (a_row, c_row) = merge_axes(
+        (p.batch[-1], p.m), [(p.a.batch[-1], p.a.row), (p.c.batch[-1], p.c.row)]
+    )
+    if p.b.batch[-1] or len(rows) > 1:
+        return p
+    a, b, c = (replace(x, batch=x.batch[:-1] or (0,)) for x in (p.a, p.b, p.c))
+    a, c = replace(a, row=a_row[0]), replace(c, row=c_row[0])
+    return replace(p, batch=p.batch[:-1] or (1,), m=rows[0], a=a, b=b, c=c)

@@ -1,0 +1,108 @@
+"""One suite over back ends, kernels and frameworks. What cannot run is skipped with its reason."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from places import PLACES, skip_without, why_missing
+
+import tilemul as tm
+from tilemul.backends import cuda
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require",
+        default="",
+        help="fail unless these are present: cuda, interpreter, triton, torch, cupy (with commas)",
+    )
+
+
+def pytest_configure(config):
+    # Triton decides at import whether it interprets, and asking for a GPU imports it.
+    probe = "from cuda.bindings import driver; raise SystemExit(int(driver.cuInit(0)[0]))"
+    if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode:
+        os.environ["TRITON_INTERPRET"] = "1"
+    for need in filter(None, config.getoption("require").split(",")):
+        if why_missing(need):
+            raise pytest.UsageError(f"{need} was required, but {why_missing(need)}")
+    why_missing("cuda")  # settled before any test puts the interpreter in the GPU's place
+
+
+def enter(name, monkeypatch):
+    place = PLACES[name]
+    skip_without(*place.needs)
+    if place.interpreted:
+        from interpreter import InterpretedDevice
+
+        monkeypatch.setattr(cuda, "device", lambda ordinal: InterpretedDevice())
+    return place
+
+
+@pytest.fixture(params=PLACES)
+def place(request, monkeypatch):
+    return enter(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["interpreter", "torch-cuda", "cupy"])
+def device_place(request, monkeypatch):
+    return enter(request.param, monkeypatch)
+
+
+class Route:
+    """A place and one of its kernels."""
+
+    def __init__(self, place, kernel):
+        self.place, self.kernel = place, kernel
+        self.options = {"backend": place.backend, "kernel": kernel}
+
+    def matmul(self, a, b, **options):
+        place = self.place
+        return place.get(tm.matmul(place.put(a), place.put(b), **self.options, **options))
+
+
+def routes(*kernels):
+    """The CPU, and these CUDA kernels in the interpreter and on the GPU."""
+    pairs = [("numpy", None)]
+    pairs += [("interpreter", kernel) for kernel in kernels if kernel not in GPU_ONLY]
+    pairs += [("cupy" if not why_missing("cupy") else "torch-cuda", kernel) for kernel in kernels]
+
+    @pytest.fixture(params=pairs, ids=lambda pair: f"{pair[0]}-{pair[1] or 'auto'}")
+    def fixture(request, monkeypatch):
+        name, kernel = request.param
+        return Route(enter(name, monkeypatch), kernel)
+
+    return fixture
+
+
+GPU_ONLY = {"split"}  # Gluon has no interpreter
+float32_route = routes(None, "fma", "split", "split-portable")
+any_type_route = routes(None, "fma")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def torch_gpu():
+    skip_without("cuda", "torch")
+    import torch
+
+    torch.manual_seed(0)
+    yield torch
+    torch.cuda.empty_cache()

@@ -1,0 +1,132 @@
+"""A stand-in GPU: plans run on host memory, in Triton's interpreter.
+
+The planner, the call path and every plain Triton kernel are the real ones. Only the driver and the
+Gluon kernels are left out.
+"""
+
+import ctypes
+from contextlib import contextmanager
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+
+from tilemul import dtypes
+from tilemul.backends.cuda.gpu import Gpu
+from tilemul.backends.cuda.launch import (
+    Factor,
+    Multiple,
+    Pointer,
+    element_type,
+    integer_type,
+    leaves,
+    mapped,
+)
+from tilemul.frameworks import FRAMEWORKS, Framework
+from tilemul.layout import ALIGNMENT, Layout
+
+
+def poisoned(size):
+    """Bytes that are NaN in every float type, aligned as a GPU's allocations are."""
+    memory = np.full(size + 256, 0xFF, np.uint8)
+    return memory[-memory.ctypes.data % 256 :][:size]
+
+
+class InterpretedDevice:
+    gpu = Gpu("interpreter", 80, processors=4, memory_bytes=1 << 32, bytes_per_second=1e11)
+
+    @staticmethod
+    def count():
+        return 1
+
+    def load(self, plan):
+        return InterpretedProgram(plan)
+
+    @contextmanager
+    def borrow(self, size):
+        memory = poisoned(size)
+        yield memory.ctypes.data
+
+    def upload(self, address, array):
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array, address):
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+
+class InterpretedProgram:
+    def __init__(self, plan):
+        self.plan = plan
+
+    def launch(self, stream, values):
+        for step in self.plan.steps:
+            for _, leaf in leaves(step.arguments):
+                check_hint(leaf, values)
+            arguments = mapped(lambda leaf: as_argument(leaf, values), step.arguments)
+            with np.errstate(all="ignore"):
+                step.kernel[(step.programs,)](*arguments)
+
+
+def check_hint(leaf, values):
+    """The interpreter ignores what the compiler is promised, so hold the promises here."""
+    if isinstance(leaf, Multiple):
+        assert leaf.value % leaf.of == 0
+    if isinstance(leaf, Pointer) and leaf.aligned:
+        assert (values[leaf.slot] + leaf.offset) % ALIGNMENT == 0
+
+
+def as_argument(leaf, values):
+    def scalar(value, dtype, kind):
+        return tl.tensor(TensorHandle(np.array([value]).astype(dtype), kind), kind)
+
+    if isinstance(leaf, Pointer):
+        kind = tl.pointer_type(element_type(leaf.dtype))
+        return scalar(values[leaf.slot] + leaf.offset, np.uint64, kind)
+    if isinstance(leaf, Factor):
+        return scalar(values[leaf.slot], leaf.dtype, element_type(leaf.dtype))
+    if isinstance(leaf, tl.constexpr):
+        return None if leaf.value is None else leaf
+    value = getattr(leaf, "value", leaf)
+    dtype = np.dtype(np.int32 if integer_type(value) == "i32" else np.int64)
+    return scalar(value, dtype, element_type(dtype))
+
+
+class DeviceArray:
+    """A NumPy array that tilemul takes for one on cuda:0."""
+
+    def __init__(self, host):
+        self.host = host
+
+
+class Interpreted(Framework):
+    name = "interpreted"
+    largest_allocation = 1 << 32
+
+    def describe(self, array):
+        host = array.host
+        address = host.ctypes.data
+        strides = tuple(stride // host.itemsize for stride in host.strides)
+        layout = Layout(host.shape, strides, dtypes.resolve(host.dtype), address % ALIGNMENT == 0)
+        return array, address, (self, layout)
+
+    def layout(self, signature):
+        return signature[1]
+
+    def device(self, signature):
+        return 0
+
+    def stream(self, device):
+        return 0
+
+    def allocator(self, shape, dtype, device):
+        def allocate():
+            size = Layout.dense(shape, dtype).size * dtype.itemsize
+            if size > self.largest_allocation:
+                raise MemoryError(f"no room for {size:,} bytes")
+            host = poisoned(size).view(dtype).reshape(shape)
+            return DeviceArray(host), host.ctypes.data
+
+        return allocate
+
+
+FRAMEWORKS[DeviceArray] = Interpreted()

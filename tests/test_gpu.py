@@ -1,0 +1,163 @@
+"""What only a real GPU can show: large sizes, streams, graphs and allocators."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from contract import assert_product, normal
+from places import skip_without
+
+import tilemul as tm
+
+KERNELS = [None, "fma", "split", "split-portable"]
+
+
+def assert_close(c, a, b):
+    """The contract's bound, and for the whole matrix an error of float32's usual size."""
+    a, b = a.double(), b.double()
+    error, size = (c - a @ b).abs(), a.abs() @ b.abs()
+    assert (error <= (a.shape[-1] + 17) * 2**-24 * size).all()
+    assert error.norm() <= 8 * 2**-24 * size.norm()
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_4096_of_small_whole_numbers_is_exact(torch_gpu, kernel):
+    a, b = torch_gpu.randint(0, 3, (2, 4096, 4096), device="cuda").float()
+    assert torch_gpu.equal(tm.matmul(a, b, kernel=kernel).double(), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("row", [8001, 8032])
+def test_8001_padded_and_not(torch_gpu, row):
+    buffers = torch_gpu.full((3, 8001, row), float("nan"), device="cuda")
+    a, b, c = buffers[..., :8001]
+    tm.matmul(a.normal_(), b.normal_(), out=c)
+    assert_close(c, a, b)
+    assert buffers[..., 8001:].isnan().all()
+
+
+def test_softmax_rows_and_an_identity_at_full_size(torch_gpu):
+    a, b = torch_gpu.randn(2, 3000, 3000, device="cuda")
+    a = (12 * a).softmax(-1)
+    assert tm.explain(a, b).kernel == tm.explain(b, b).kernel
+    assert_close(tm.matmul(a, b, kernel="split"), a, b)
+    identity = torch_gpu.eye(3000, device="cuda")
+    assert torch_gpu.equal(tm.matmul(a, identity, kernel="split"), a)
+    assert torch_gpu.equal(tm.matmul(identity, a, kernel="split"), a)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_more_matrices_than_a_grid_axis_holds(torch_gpu, kernel):
+    a = torch_gpu.randn(65536, 225, 4, device="cuda")
+    b = torch_gpu.randn(65536, 4, 1, device="cuda")
+    assert_close(tm.matmul(a, b, kernel=kernel), a, b)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_offsets_do_not_wrap(torch_gpu, kernel):
+    if torch_gpu.cuda.get_device_properties(0).total_memory < 30e9:
+        pytest.skip("needs 30 GB on the GPU")
+    a, x = torch_gpu.randn(12347, 174000, device="cuda"), torch_gpu.randn(174000, 1, device="cuda")
+    assert_close(tm.matmul(a, x, kernel=kernel)[-50:], a[-50:], x)
+    y = x[:12347].T
+    assert_close(tm.matmul(y, a, kernel=kernel)[:, -50:], y, a[:, -50:])
+    tm.matmul(y.T.expand(-1, 2), x.T.expand(2, -1), out=a, kernel=kernel)
+    assert_close(a[-50:], y.T[-50:].expand(-1, 2), x.T.expand(2, -1))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_broadcast_operand_is_never_copied_out(torch_gpu, kernel):
+    a = torch_gpu.randn(4096, 256, 1, 100, device="cuda")
+    b = torch_gpu.randn(256, 100, 100, device="cuda")
+    torch_gpu.cuda.reset_peak_memory_stats()
+    before = torch_gpu.cuda.memory_allocated()
+    c = tm.matmul(a, b, kernel=kernel)
+    scratch = torch_gpu.cuda.max_memory_allocated() - before - c.nbytes
+    assert scratch <= 1.5 * (a.nbytes + b.nbytes) + 2**25
+    assert_close(c[-2:], a[-2:], b)
+
+
+def test_work_is_ordered_on_pytorchs_current_stream(torch_gpu):
+    a = torch_gpu.zeros(1500, 1500, device="cuda")
+    tm.matmul(a, a)
+    torch_gpu.cuda.synchronize()
+    side = torch_gpu.cuda.Stream()
+    with torch_gpu.cuda.stream(side):
+        torch_gpu.cuda._sleep(300_000_000)
+        c = tm.matmul(a.fill_(1), a)
+        assert not side.query(), "the call waited for the device"
+        assert (c == 1500).all()
+
+
+def test_work_is_ordered_on_cupys_current_stream():
+    skip_without("cuda", "cupy")
+    import cupy
+
+    a, slow = cupy.zeros((1500, 1500), "float32"), cupy.ones((8192, 8192), "float64")
+    tm.matmul(a, a)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        slow @ slow
+        a.fill(1)
+        assert (tm.matmul(a, a) == 1500).all()
+
+
+@pytest.mark.parametrize("n", [40, 1500])
+def test_a_call_can_be_captured_in_a_graph(torch_gpu, n):
+    a, b = torch_gpu.zeros(2, n, n, device="cuda")
+    graph = torch_gpu.cuda.CUDAGraph()
+    with torch_gpu.cuda.graph(graph):
+        c = tm.matmul(a, b)
+    a.normal_()[0, 0], b.normal_()[0] = 1e30, 0
+    graph.replay()
+    assert_close(c, a, b)
+
+
+def test_arrays_on_a_second_device(torch_gpu):
+    if torch_gpu.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    a = torch_gpu.randn(1500, 1500, device="cuda:1")
+    assert_close(tm.matmul(a, a), a, a)
+    assert torch_gpu.cuda.current_device() == 0
+    with pytest.raises(ValueError, match="different devices"):
+        tm.matmul(a, a.to("cuda:0"))
+
+
+def test_short_of_memory_it_runs_in_panels_with_the_same_bits(torch_gpu):
+    a, b = torch_gpu.randn(2, 6000, 6000, device="cuda")
+    expected, out = tm.matmul(a, b), torch_gpu.empty_like(a)
+    torch_gpu.cuda.empty_cache()
+    total = torch_gpu.cuda.get_device_properties(0).total_memory
+    torch_gpu.cuda.set_per_process_memory_fraction((torch_gpu.cuda.memory_reserved() + 1e8) / total)
+    try:
+        tm.matmul(a, b, out=out)
+    finally:
+        torch_gpu.cuda.set_per_process_memory_fraction(1.0)
+    assert torch_gpu.equal(out, expected)
+
+
+def test_a_thread_that_never_touched_cuda(torch_gpu):
+    from concurrent.futures import ThreadPoolExecutor
+
+    a = torch_gpu.randn(1100, 1100, device="cuda")
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda i: tm.matmul(a[i:], a[:, i:]), [0, 4, 0, 4] * 4))
+    for i, c in zip([0, 4] * 8, results, strict=True):
+        assert_close(c, a[i:], a[:, i:])
+
+
+def test_numpy_gets_the_gpu_without_pytorch(rng, tmp_path):
+    skip_without("cuda")
+    a = normal(rng, 300, 300)
+    np.save(tmp_path / "a.npy", a)
+    program = """
+import sys
+sys.modules["torch"] = sys.modules["cupy"] = None
+import numpy as np, tilemul as tm
+large = np.empty((16384, 16384), "float32")
+a = np.load("a.npy")
+assert (tm.explain(large, large).backend, tm.explain(a, a).backend) == ("cuda", "cpu")
+np.save("c.npy", tm.matmul(a, a, kernel="split"))
+""".replace('"a.npy"', repr(str(tmp_path / "a.npy"))).replace('"c.npy"', repr(str(tmp_path / "c")))
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert_product(np.load(tmp_path / "c.npy"), a, a)
