@@ -36,6 +36,10 @@ def pytest_configure(config):
     probe = "from cuda.bindings import driver; raise SystemExit(int(driver.cuInit(0)[0]))"
     if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode:
         os.environ["TRITON_INTERPRET"] = "1"
+        if not why_missing("triton"):
+            import gluon_as_triton
+
+            gluon_as_triton.install()
     for need in filter(None, config.getoption("require").split(",")):
         if why_missing(need):
             raise pytest.UsageError(f"{need} was required, but {why_missing(need)}")
@@ -88,9 +92,13 @@ def routes(*kernels):
     return fixture
 
 
-GPU_ONLY = {"split"}  # Gluon has no interpreter
-float32_route = routes(None, "fma", "split", "split-portable")
-any_type_route = routes(None, "fma")
+GPU_ONLY = {"split"}  # in the interpreter, it is split-portable
+float32_route = routes(None, "fma", "shared", "shuffle", "split", "split-portable")
+any_type_route = routes(None, "shared")
+skinny_route = routes("stream")
+tiny_route = routes("tiny")
+named_route = routes("shared", "shuffle")
+transpose_route = routes(None, "shared", "realign", "gather")
 
 
 @pytest.fixture

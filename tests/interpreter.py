@@ -1,11 +1,11 @@
 """A stand-in GPU: plans run on host memory, in Triton's interpreter.
 
-The planner, the call path and every plain Triton kernel are the real ones. Only the driver and the
-Gluon kernels are left out.
+The planner, the call path and the kernels are the real ones. Only the driver and
+Hopper's pipeline are left out.
 """
 
 import ctypes
-from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import triton.language as tl
@@ -28,7 +28,7 @@ from tilemul.layout import ALIGNMENT, Layout
 
 def poisoned(size):
     """Bytes that are NaN in every float type, aligned as a GPU's allocations are."""
-    memory = np.full(size + 256, 0xFF, np.uint8)
+    memory = np.full(size + 512, 0xFF, np.uint8)
     return memory[-memory.ctypes.data % 256 :][:size]
 
 
@@ -42,10 +42,14 @@ class InterpretedDevice:
     def load(self, plan):
         return InterpretedProgram(plan)
 
-    @contextmanager
-    def borrow(self, size):
+    def allocate(self, size):
+        if size > self.gpu.memory_bytes:
+            raise MemoryError(f"no room for {size:,} bytes")
         memory = poisoned(size)
-        yield memory.ctypes.data
+        return SimpleNamespace(address=memory.ctypes.data, memory=memory)
+
+    def clear(self, address, size):
+        ctypes.memset(address, 0, size)
 
     def upload(self, address, array):
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
@@ -63,6 +67,7 @@ class InterpretedProgram:
             for _, leaf in leaves(step.arguments):
                 check_hint(leaf, values)
             arguments = mapped(lambda leaf: as_argument(leaf, values), step.arguments)
+            arguments = [x.value if isinstance(x, tl.constexpr) else x for x in arguments]
             with np.errstate(all="ignore"):
                 step.kernel[(step.programs,)](*arguments)
 
@@ -96,6 +101,10 @@ class DeviceArray:
 
     def __init__(self, host):
         self.host = host
+        self.dtype = host.dtype
+
+    def swapaxes(self, *axes):
+        return DeviceArray(self.host.swapaxes(*axes))
 
 
 class Interpreted(Framework):
@@ -114,6 +123,18 @@ class Interpreted(Framework):
 
     def device(self, signature):
         return 0
+
+    def view(self, buffer, layout, offset):
+        return DeviceArray(FRAMEWORKS[np.ndarray].view(buffer.host, layout, offset))
+
+    def clear(self, buffer):
+        buffer.host[...] = 0
+
+    def from_host(self, array, device):
+        return DeviceArray(array.copy())
+
+    def as_numpy(self, array):
+        return array.host.copy()
 
     def stream(self, device):
         return 0

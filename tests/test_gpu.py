@@ -10,7 +10,7 @@ from places import skip_without
 
 import tilemul as tm
 
-KERNELS = [None, "fma", "split", "split-portable"]
+KERNELS = [None, "fma", "shared", "shuffle", "split", "split-portable"]
 
 
 def assert_close(c, a, b):

@@ -84,7 +84,12 @@ def test_half_types_sum_in_float32(any_type_route, dtype):
 
 def test_worked_int32_example(any_type_route):
     a = np.arange(1, 17, dtype=np.int32).reshape(4, 4)
-    expected = [[90, 100, 110, 120], [202, 228, 254, 280], [314, 356, 398, 440], [426, 484, 542, 600]]
+    expected = [
+        [90, 100, 110, 120],
+        [202, 228, 254, 280],
+        [314, 356, 398, 440],
+        [426, 484, 542, 600],
+    ]
     assert any_type_route.matmul(a, a).tolist() == expected
 
 

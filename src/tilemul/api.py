@@ -1,10 +1,16 @@
 """The public functions."""
 
+import operator
 from typing import Any
 
-from . import calls, dtypes
+from . import calls, dtypes, layout
+from .layout import Layout
+from .matrix import Matrix, as_vector, unwrapped, wrapped
+from .matrix import run as _run
 from .problem import Plan
-from .rules import Multiply
+from .rules import Move, Multiply
+
+_PLAIN = Multiply("matmul", None, None, "auto")  # building one is a thirtieth of a small call
 
 
 def matmul(
@@ -24,7 +30,10 @@ def matmul(
     "tf32" (one reduced-precision product is allowed). A `backend` or `kernel` that is named does
     the work, or the call raises.
     """
-    return calls.run(Multiply("matmul", backend, kernel, precision, dtype), (a, b), out)
+    request = _PLAIN
+    if not (backend is kernel is dtype is None and precision == "auto"):
+        request = Multiply("matmul", backend, kernel, precision, dtype)
+    return _run(request, (a, b), out)
 
 
 def gemm(
@@ -54,7 +63,8 @@ def gemv(
     kernel: str | None = None,
 ) -> Any:
     """`y <- alpha a @ x + beta y`, in place. Returns `y`. Leading axes are batches."""
-    return _update(("gemv", backend, kernel, precision), a, x, y, alpha, beta)
+    _update(("gemv", backend, kernel, precision), a, as_vector(x), as_vector(y), alpha, beta)
+    return y
 
 
 def ger(
@@ -68,7 +78,7 @@ def ger(
     kernel: str | None = None,
 ) -> Any:
     """`a <- a + alpha outer(x, y)`, in place. Returns `a`. Leading axes are batches."""
-    return _update(("ger", backend, kernel, precision), x, y, a, alpha, 1)
+    return _update(("ger", backend, kernel, precision), as_vector(x), as_vector(y), a, alpha, 1)
 
 
 def explain(
@@ -82,7 +92,63 @@ def explain(
     kernel: str | None = None,
 ) -> Plan:
     """The plan that `matmul` would run for the same arguments. Print it to read it."""
-    return calls.explain(Multiply("matmul", backend, kernel, precision, dtype), (a, b), out)
+    request = Multiply("matmul", backend, kernel, precision, dtype)
+    return calls.explain(request, (unwrapped(a), unwrapped(b)), unwrapped(out))
+
+
+def transpose(
+    a: Any,
+    *,
+    out: Any = None,
+    conj: bool = False,
+    backend: str | None = None,
+    kernel: str | None = None,
+) -> Any:
+    """A dense copy of `a` with the last two axes swapped, and conjugated if `conj` is set.
+
+    `out` may have any strides and may overlap `a`.
+    """
+    return _run(Move("transpose", backend, kernel, conj), (a,), out)
+
+
+def transpose_inplace(a: Any, *, backend: str | None = None, kernel: str | None = None) -> Any:
+    """Swaps the last two axes within `a`'s own memory, and returns the array in its new shape.
+
+    Square matrices may have any strides. Others must be dense, and `a` itself then keeps its old
+    shape: use the array that is returned.
+    """
+    array = unwrapped(a)
+    framework, _, found = calls.inspect(array)
+    request = Move("transpose_inplace", backend, kernel)
+    if len(found.shape) < 2 or found.shape[-1] == found.shape[-2]:
+        calls.run(request, (), array)
+        return a
+    if found.is_dense:
+        calls.run(request, (), array)
+        result = framework.view(array, Layout.dense(found.T.shape, found.dtype), 0)
+    elif found.T.is_dense:  # the memory holds the result already
+        framework.check_writable(array)
+        result = array.swapaxes(-1, -2) if array is a else unwrapped(a.T)
+    else:
+        raise ValueError(
+            f"a rectangle must be dense to be transposed in place, and shape {found.shape} "
+            f"with strides {found.strides} is not: use transpose"
+        )
+    return result if array is a else wrapped(result)
+
+
+def row_bytes(columns: int, dtype: Any) -> int:
+    """The row stride, in bytes, at which rows of `columns` elements are fastest."""
+    return layout.row_bytes(operator.index(columns), dtypes.resolve(dtype).itemsize)
+
+
+def pad(a: Any, *, row_bytes: int | None = None) -> Any:
+    """A copy of `a` whose rows are `row_bytes` apart, as a view of `a`'s own kind.
+
+    The padding holds zeros. The default stride is the one that `tilemul.row_bytes` gives.
+    """
+    padded = Matrix(a, row_bytes=row_bytes)
+    return padded if isinstance(a, Matrix) else unwrapped(padded)
 
 
 def _update(
@@ -93,4 +159,4 @@ def _update(
     for name, factor in (("alpha", alpha), ("beta", beta)):
         dtypes.check_number(name, factor)
     request = Multiply(*options, scales=bool(alpha != 1), adds=bool(beta != 0))
-    return calls.run(request, (a, b), c, (alpha, beta))
+    return _run(request, (a, b), c, (alpha, beta))

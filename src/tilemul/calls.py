@@ -16,7 +16,7 @@ from . import backends, dtypes, frameworks
 from .backends import cuda
 from .frameworks import FRAMEWORKS, Framework, Signature
 from .layout import Layout, overlaps_itself
-from .problem import Plan
+from .problem import Plan, Product
 from .rules import Request
 
 Factors = tuple[Any, Any]  # alpha and beta
@@ -26,6 +26,7 @@ NO_FACTORS = (1, 0)
 def run(request: Request, inputs: tuple[Any, ...], out: Any, factors: Factors = NO_FACTORS) -> Any:
     call, arrays, addresses = _look_up(request, inputs, out)
     if factors is not NO_FACTORS:
+        assert isinstance(call.problem, Product)
         dtype = call.problem.sum_dtype
         factors = (
             dtypes.as_factor("alpha", factors[0], dtype),
@@ -38,6 +39,13 @@ def run(request: Request, inputs: tuple[Any, ...], out: Any, factors: Factors = 
     call.into(arrays, addresses, factors)
     framework.finish_write(out, arrays[-1])
     return out
+
+
+def inspect(array: Any) -> tuple[Framework, int | None, Layout]:
+    """The framework, device and layout of one array."""
+    signature = FRAMEWORKS[type(array)].describe(array)[2]
+    framework = signature[0]
+    return framework, framework.device(signature), framework.layout(signature)
 
 
 def explain(request: Request, inputs: tuple[Any, ...], out: Any) -> Plan:
@@ -96,7 +104,9 @@ class Call(ABC):
     def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None: ...
 
     @abstractmethod
-    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> Any: ...
+    def into_new(
+        self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors
+    ) -> Any: ...
 
 
 class HostCall(Call):

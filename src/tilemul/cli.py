@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from . import api, npy
 from .backends import BACKENDS
@@ -17,7 +18,6 @@ from .rules import PRECISIONS
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
     try:
         options.run(options)
     except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
@@ -30,18 +30,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tilemul", description="Fast dense matrix products.")
+    parser = argparse.ArgumentParser(
+        prog="tilemul", description="Fast dense matrix products and transposes."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     matmul = commands.add_parser("matmul", help="multiply two .npy files")
     matmul.add_argument("a", type=Path, metavar="A.npy")
     matmul.add_argument("b", type=Path, metavar="B.npy")
-    matmul.add_argument("-o", "--output", type=Path, required=True, metavar="C.npy")
     matmul.add_argument("--dtype", help="the result's type, which also widens the sum")
     matmul.add_argument("--precision", choices=PRECISIONS, default="auto")
-    matmul.add_argument("--backend", choices=BACKENDS)
-    matmul.add_argument("--kernel")
     matmul.set_defaults(run=_matmul)
+
+    transpose = commands.add_parser("transpose", help="swap the last two axes of a .npy file")
+    transpose.add_argument("a", type=Path, metavar="A.npy")
+    transpose.add_argument("--conj", action="store_true", help="conjugate too")
+    transpose.set_defaults(run=_transpose)
+
+    for command in (matmul, transpose):
+        command.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.npy")
+        command.add_argument("--backend", choices=BACKENDS)
+        command.add_argument("--kernel")
 
     info = commands.add_parser("info", help="list the back ends, and why any is missing")
     info.set_defaults(run=_info)
@@ -63,11 +72,28 @@ def _matmul(options: argparse.Namespace) -> None:
         raise TypeError("a .npy file cannot hold bfloat16")
     a, b = npy.read(options.a), npy.read(options.b)
     names = ("dtype", "precision", "backend", "kernel")
-    npy.write(options.output, api.matmul(a, b, **{name: getattr(options, name) for name in names}))
+    _save(options.output, api.matmul(a, b, **{name: getattr(options, name) for name in names}))
+
+
+def _transpose(options: argparse.Namespace) -> None:
+    npy.check_target(options.output)
+    names = ("conj", "backend", "kernel")
+    a = npy.read(options.a)
+    _save(options.output, api.transpose(a, **{name: getattr(options, name) for name in names}))
+
+
+def _save(path: Path, result: Any) -> None:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the draft goes
+    try:
+        npy.write(path, result)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _info(options: argparse.Namespace) -> None:
-    versions = {package.name.lower(): package.version for package in importlib.metadata.distributions()}
+    versions = {
+        package.name.lower(): package.version for package in importlib.metadata.distributions()
+    }
     wanted = ("tilemul", "numpy", "triton", "cuda-bindings", "torch")
     print(", ".join(f"{name} {versions[name]}" for name in wanted if name in versions))
     for name, backend in BACKENDS.items():

@@ -19,23 +19,22 @@ _KINDS = {
 
 
 def resolve(dtype: Any) -> DType:
-    """A supported type in native byte order, from its name or any framework's type object."""
+    """A NumPy type in native byte order, from its name or any framework's type object."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
-    if isinstance(dtype, str) and dtype == "bfloat16":
+    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8_")):
         import ml_dtypes  # too slow to import for everyone
 
-        dtype = ml_dtypes.bfloat16
+        dtype = getattr(ml_dtypes, dtype, dtype)
     found = np.dtype(dtype)
-    if found.name not in _KINDS:
-        kind = {"U": "strings", "S": "strings", "T": "strings", "O": "objects"}.get(found.kind)
-        raise TypeError(
-            f"tilemul does not take {kind or 'this type'} ({found}); it takes {', '.join(_KINDS)}"
-        )
+    if found.kind in "UST" or found.hasobject or not found.itemsize:
+        raise TypeError(f"tilemul takes numbers, not strings or objects ({found})")
     return found if found.isnative else found.newbyteorder("=")
 
 
 def kind(dtype: DType) -> int:
+    if dtype.name not in _KINDS:
+        raise TypeError(f"products do not take {dtype}; they take {', '.join(_KINDS)}")
     return _KINDS[dtype.name]
 
 
@@ -50,8 +49,8 @@ def promote(x: DType, y: DType) -> DType:
 
 def of_product(a: DType, b: DType, dtype: DType | None, out: DType | None) -> tuple[DType, DType]:
     """The type of a product's result, and the type of its sum."""
-    promoted = promote(a, b)
-    if max(kind(a), kind(b)) == INTEGER and kind(promoted) == REAL:
+    highest, promoted = max(kind(a), kind(b)), promote(a, b)
+    if highest == INTEGER and kind(promoted) == REAL:
         if dtype is None:
             raise TypeError(
                 f"no integer type holds both {a} and {b}: give dtype= to choose the result type"
@@ -71,6 +70,19 @@ def of_product(a: DType, b: DType, dtype: DType | None, out: DType | None) -> tu
     if dtype is not None and dtype != result and dtype.itemsize <= result.itemsize:
         raise TypeError(f"dtype={dtype} and out of type {result} disagree on where the sum wraps")
     return result, result  # wrapping commutes with sums and products
+
+
+def converted(values: Any, dtype: DType) -> np.ndarray:
+    """Host values in `dtype`. A fraction never becomes an integer, and an integer must fit."""
+    given = np.asarray(values)
+    if given.dtype == dtype:
+        return given
+    if kind(resolve(given.dtype)) > kind(dtype):
+        raise TypeError(f"{dtype} cannot hold values of type {given.dtype}")
+    result = given.astype(dtype)
+    if kind(dtype) == INTEGER and (result != given).any():
+        raise ValueError(f"{dtype} cannot hold {given[result != given].flat[0]}")
+    return result
 
 
 def check_number(name: str, value: Any) -> None:

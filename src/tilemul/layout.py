@@ -37,6 +37,17 @@ class Layout(NamedTuple):
     def stored_bytes(self) -> int:
         return math.prod(self.stored_shape) * self.dtype.itemsize
 
+    @property
+    def T(self) -> "Layout":
+        """The last two axes swapped."""
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    @property
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return self.size == 0 or all(n == 1 or stride == dense for n, stride, dense in axes)
+
     def span(self) -> tuple[int, int]:
         """The bytes [low, high) that hold the elements, counted from the first element."""
         if self.size == 0:
@@ -108,6 +119,16 @@ def merge_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shap
     if not sizes:
         return (1,), [(0,)] * len(strides)
     return tuple(sizes), list(zip(*steps, strict=True))
+
+
+def row_bytes(columns: int, itemsize: int) -> int:
+    """Aligned for the widest loads; and for cache lines, once that wastes under a quarter."""
+    if columns < 0:
+        raise ValueError(f"a row cannot have {columns} columns")
+    size = columns * itemsize
+    if columns == 1:
+        return size
+    return round_up(size, math.lcm(128 if size >= 512 else ALIGNMENT, itemsize))
 
 
 def ceil_div(count: int, divisor: int) -> int:

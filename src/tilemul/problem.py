@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
-from .layout import DType, Shape, stored_shape
+from .layout import DType, Shape, memory_order, merge_axes, stored_shape
 
 
 class Slot(IntEnum):
@@ -43,8 +43,41 @@ class Operand:
         return math.prod(shape) * self.dtype.itemsize
 
 
+class _Work:
+    """What all problems have: a result `c`, which is a batch of m x n matrices."""
+
+    batch: Shape
+    m: int
+    n: int
+    c: Operand
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def input_bytes(self) -> int:
+        return 0
+
+    @property
+    def result_bytes(self) -> int:
+        return self.matrices * self.m * self.n * self.c.dtype.itemsize
+
+    @property
+    def reads_result(self) -> bool:
+        return False
+
+    @property
+    def moved_bytes(self) -> int:
+        """The least that must be read and written."""
+        return self.input_bytes + self.result_bytes * (1 + self.reads_result)
+
+    def _sizes(self, *sizes: int) -> str:
+        return (f"{self.matrices} of " if self.matrices != 1 else "") + " x ".join(map(str, sizes))
+
+
 @dataclass(frozen=True)
-class Product:
+class Product(_Work):
     """c <- alpha a @ b + beta c, for each index of `batch`. a is m x k and b is k x n."""
 
     batch: Shape
@@ -64,10 +97,6 @@ class Product:
     whole_k: int | None = None
 
     @property
-    def matrices(self) -> int:
-        return math.prod(self.batch)
-
-    @property
     def flops(self) -> int:
         return 2 * self.matrices * self.m * self.n * self.k
 
@@ -77,21 +106,112 @@ class Product:
         return a_bytes + self.b.stored_bytes(self.batch, self.k, self.n)
 
     @property
-    def result_bytes(self) -> int:
-        return self.matrices * self.m * self.n * self.c.dtype.itemsize
+    def reads_result(self) -> bool:
+        return self.adds
 
     @property
     def T(self) -> "Product":
         """The same work as c.T <- b.T @ a.T."""
         return replace(self, m=self.n, n=self.m, a=self.b.T, b=self.a.T, c=self.c.T)
 
+    def simplified(self) -> "Product":
+        """The same work with the result's rows along memory, and in larger matrices if it can be."""
+        product = self._stacked().T._stacked().T
+        return product.T if 0 < abs(product.c.row) < abs(product.c.column) else product
+
+    def _stacked(self) -> "Product":
+        """Matrices that all meet the same b are the rows of one taller matrix, if strides allow."""
+        for axis in reversed(range(len(self.batch))):
+            strides = [(x.batch[axis], x.row) for x in (self.a, self.c)]
+            rows, (a_row, c_row) = merge_axes((self.batch[axis], self.m), strides)
+            if self.b.batch[axis] == 0 and len(rows) == 1:
+                a, b, c = (
+                    replace(x, batch=_without(x.batch, axis) or (0,))
+                    for x in (self.a, self.b, self.c)
+                )
+                a, c = replace(a, row=a_row[0]), replace(c, row=c_row[0])
+                batch = _without(self.batch, axis) or (1,)
+                return replace(self, batch=batch, m=rows[0], a=a, b=b, c=c)
+        return self
+
     def __str__(self) -> str:
-        batch = f"{self.matrices} of " if self.matrices != 1 else ""
         types = f"{self.a.dtype} @ {self.b.dtype} -> {self.c.dtype}"
-        return f"{batch}{self.m} x {self.k} x {self.n}, {types}, summed in {self.sum_dtype}"
+        sums = f"summed in {self.sum_dtype}, precision {self.precision}"
+        return f"{self._sizes(self.m, self.k, self.n)}, {types}, {sums}"
 
 
-Problem = Product
+@dataclass(frozen=True)
+class Copy(_Work):
+    """c <- a, element by element. For a transpose, a is the caller's array with strides swapped."""
+
+    batch: Shape
+    m: int
+    n: int
+    a: Operand
+    c: Operand
+    conj: bool = False
+    transposes: bool = False  # whether a's strides were swapped
+    aliased: bool = False
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.a, self.c
+
+    @property
+    def input_bytes(self) -> int:
+        return self.a.stored_bytes(self.batch, self.m, self.n)
+
+    def simplified(self) -> "Copy":
+        """The same work, with columns along c's memory and rows along a's, whichever axes those are."""
+        shape = (*self.batch, self.m, self.n)
+        strides = [(*x.batch, x.row, x.column) for x in self.operands]
+        order = memory_order(strides[1])
+        sizes, steps = merge_axes(
+            tuple(shape[axis] for axis in order),
+            [tuple(s[axis] for axis in order) for s in strides],
+        )
+        *others, columns = zip(sizes, *steps, strict=True)
+        rows = min(others, key=lambda axis: abs(axis[1]) or math.inf, default=(1, 0, 0))
+        batch, *batch_strides = zip(
+            *[x for x in others if x is not rows] or [(1, 0, 0)], strict=True
+        )
+        a, c = (
+            replace(x, batch=batch_strides[i], row=rows[i + 1], column=columns[i + 1])
+            for i, x in enumerate(self.operands)
+        )
+        return replace(self, batch=batch, m=rows[0], n=columns[0], a=a, c=c)
+
+    def __str__(self) -> str:
+        return f"a transpose or copy to {self._sizes(self.m, self.n)}, {self.c.dtype}"
+
+
+@dataclass(frozen=True)
+class InPlace(_Work):
+    """Each m x n matrix of c is transposed where it lies. Unless they are square, c is dense."""
+
+    batch: Shape
+    m: int
+    n: int
+    c: Operand
+    aliased: bool = False  # always false: there is no other array
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (self.c,)
+
+    @property
+    def reads_result(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"a transpose in place of {self._sizes(self.m, self.n)}, {self.c.dtype}"
+
+
+Problem = Product | Copy | InPlace
+
+
+def _without(values: Shape, axis: int) -> Shape:
+    return values[:axis] + values[axis + 1 :]
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """NumPy's rules for shapes and types, applied once: layouts in, a Problem out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import dtypes
 from .layout import Layout, Shape, merge_axes
-from .problem import Operand, Problem, Product, Slot
+from .problem import Copy, InPlace, Operand, Problem, Product, Slot
 
 PRECISIONS = ("auto", "ieee", "tf32")
 
@@ -54,7 +53,10 @@ class Multiply(NamedTuple):
         core = tuple(size for axis, size in ((-2, m), (-1, n)) if axis not in c_axes)
         result = out or Layout.dense((*batch, *core), result_dtype)
         result_batch = result.shape[: max(len(result.shape) - len(core), 0)]
-        if result.shape != (*result_batch, *core) or _broadcast(batch, result_batch) != result_batch:
+        if (
+            result.shape != (*result_batch, *core)
+            or _broadcast(batch, result_batch) != result_batch
+        ):
             raise ValueError(
                 f"{given}: the result has shape {(*batch, *core)}, but its array has {result.shape}"
             )
@@ -64,7 +66,7 @@ class Multiply(NamedTuple):
         product = Product(
             merged, m, n, k, left, right, c, sum_dtype, self.scales, self.adds, self.precision
         )
-        return Posed(_simplified(product), result, (a_axes, b_axes, c_axes))
+        return Posed(product.simplified(), result, (a_axes, b_axes, c_axes))
 
     def _vector_axes(self, a: Layout, b: Layout) -> tuple[Shape, Shape, Shape]:
         if self.name == "ger":
@@ -74,7 +76,43 @@ class Multiply(NamedTuple):
         return a_axes, b_axes, b_axes + a_axes
 
 
-Request = Multiply
+class Move(NamedTuple):
+    """A call that transposes or copies, without its arrays. With no input, it works in place."""
+
+    name: str
+    backend: str | None = None
+    kernel: str | None = None
+    conj: bool = False
+
+    def pose(self, inputs: Sequence[Layout], out: Layout | None) -> Posed:
+        a = inputs[0] if inputs else out
+        assert a is not None
+        transposes = self.name != "copy"
+        if len(a.shape) < 2:
+            raise ValueError(f"{self.name} needs two dimensions or more, not shape {a.shape}")
+        if not inputs:
+            merged, (c,) = operands(a.shape[:-2], {Slot.OUT: a})
+            c = c.T if a.shape[-1] == a.shape[-2] and abs(c.row) < abs(c.column) else c
+            return Posed(InPlace(merged, a.shape[-2], a.shape[-1], c), a, ((),))
+
+        source = a.T if transposes else a
+        result = out or Layout.dense(source.shape, a.dtype)
+        fitted = source.shape if transposes else _broadcast(source.shape, result.shape)
+        if fitted != result.shape:
+            raise ValueError(
+                f"{self.name} gives shape {source.shape}, but its array has {result.shape}"
+            )
+        if result.dtype != a.dtype:
+            raise TypeError(f"{self.name} cannot put {a.dtype} into an array of {result.dtype}")
+        merged, (source_operand, c) = operands(
+            result.shape[:-2], {Slot.A: source, Slot.OUT: result}
+        )
+        conj = self.conj and a.dtype.kind == "c"
+        copy = Copy(merged, result.shape[-2], result.shape[-1], source_operand, c, conj, transposes)
+        return Posed(copy.simplified(), result, ((), ()))
+
+
+Request = Multiply | Move
 
 
 def operands(batch: Shape, layouts: dict[Slot, Layout]) -> tuple[Shape, list[Operand]]:
@@ -101,21 +139,3 @@ def _broadcast(x: Shape, y: Shape) -> Shape | None:
         return np.broadcast_shapes(x, y)
     except ValueError:
         return None
-
-
-def _simplified(product: Product) -> Product:
-    """The same work with the result's rows along memory, and in larger matrices if it can be."""
-    product = _stacked(_stacked(product).T).T
-    return product.T if 0 < abs(product.c.row) < abs(product.c.column) else product
-
-
-def _stacked(p: Product) -> Product:
-    """Matrices that all meet the same b are the rows of one taller matrix, if strides allow."""
-    rows, (a_row, c_row) = merge_axes(
-        (p.batch[-1], p.m), [(p.a.batch[-1], p.a.row), (p.c.batch[-1], p.c.row)]
-    )
-    if p.b.batch[-1] or len(rows) > 1:
-        return p
-    a, b, c = (replace(x, batch=x.batch[:-1] or (0,)) for x in (p.a, p.b, p.c))
-    a, c = replace(a, row=a_row[0]), replace(c, row=c_row[0])
-    return replace(p, batch=p.batch[:-1] or (1,), m=rows[0], a=a, b=b, c=c)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import numpy as numpy_framework
+from .driver import DRIVER, DriverArray
 from .base import Framework, Signature
 
-__all__ = ["FRAMEWORKS", "Framework", "Signature", "common_home"]
+__all__ = ["DRIVER", "FRAMEWORKS", "Framework", "Signature", "common_home"]
 
 _MODULES = {"torch.Tensor": "torch", "cupy.ndarray": "cupy"}
 _NUMPY_TAKES = (np.ndarray, np.generic, list, tuple, int, float, complex)
@@ -32,7 +33,7 @@ def _find(array_type: type) -> Framework:
     raise TypeError(f"tilemul takes dense NumPy, PyTorch and CuPy arrays, not {names[0]}")
 
 
-FRAMEWORKS = _ByType()
+FRAMEWORKS = _ByType({DriverArray: DRIVER})
 
 
 def common_home(signatures: Sequence[Signature]) -> tuple[Framework, int | None]:
@@ -46,5 +47,7 @@ def common_home(signatures: Sequence[Signature]) -> tuple[Framework, int | None]
         raise ValueError(f"the arrays are on different devices: {listed}")
     owners = {framework for framework, _ in homes} - {numpy_framework.FRAMEWORK}
     if len(owners) > 1:
-        raise TypeError(f"the arrays belong to different frameworks, each with its stream: {listed}")
+        raise TypeError(
+            f"the arrays belong to different frameworks, each with its stream: {listed}"
+        )
     return (owners.pop() if owners else numpy_framework.FRAMEWORK), homes[0][1]

@@ -36,11 +36,23 @@ class Framework(ABC):
     def allocator(self, shape: Shape, dtype: DType, device: int | None) -> Allocator:
         """A function that returns a new dense array and its address, or raises MemoryError."""
 
+    @abstractmethod
+    def view(self, buffer: Any, layout: Layout, offset: int) -> Any:
+        """Elements of a dense array's memory, from `offset` bytes in. They are known to fit."""
+
+    def clear(self, buffer: Any) -> None:
+        """Sets a dense array of bytes to zero."""
+        buffer[...] = 0
+
+    def from_host(self, array: np.ndarray, device: int) -> Any:
+        raise TypeError(f"{self.name} arrays do not live on a GPU")
+
     def stream(self, device: int) -> int:
         raise TypeError(f"{self.name} arrays do not live on a GPU")
 
+    @abstractmethod
     def as_numpy(self, array: Any) -> np.ndarray:
-        raise TypeError(f"{self.name} arrays do not live on the host")
+        """A view of a host array, or a copy of a dense device array."""
 
     def check_writable(self, array: Any) -> None:  # noqa: B027 (most arrays always are)
         """Raises if `array` cannot be written."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 import cupy
+import numpy as np
 
 from .. import dtypes
 from ..layout import ALIGNMENT, DType, Layout, Shape
@@ -56,6 +57,21 @@ class CuPy(Framework):
             return array, array.data.ptr
 
         return allocate
+
+    def view(self, buffer: Any, layout: Layout, offset: int) -> Any:
+        strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+        return cupy.ndarray(layout.shape, layout.dtype, buffer.data + offset, strides)
+
+    def clear(self, buffer: Any) -> None:
+        with buffer.device:
+            buffer.fill(0)
+
+    def from_host(self, array: np.ndarray, device: int) -> Any:
+        with cupy.cuda.Device(device):
+            return cupy.array(array, order="C")
+
+    def as_numpy(self, array: Any) -> np.ndarray:
+        return array.get()
 
     def stream(self, device: int) -> int:
         return cupy.cuda.get_current_stream(device).ptr

@@ -35,6 +35,14 @@ class NumPy(Framework):
 
         return allocate
 
+    def view(self, buffer: Any, layout: Layout, offset: int) -> Any:
+        raw = np.asarray(buffer).reshape(-1).view(np.uint8)
+        dtype = layout.dtype
+        if not buffer.dtype.isnative and buffer.dtype.newbyteorder("=") == dtype:
+            dtype = buffer.dtype  # a big-endian array keeps its values
+        strides = [stride * dtype.itemsize for stride in layout.strides]
+        return np.ndarray(layout.shape, dtype, raw, offset, strides)
+
     def as_numpy(self, array: Any) -> np.ndarray:
         return array
 

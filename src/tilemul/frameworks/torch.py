@@ -27,18 +27,22 @@ class PyTorch(Framework):
                 "this tensor needs a gradient, which tilemul does not carry: "
                 "detach it, or call under torch.no_grad()"
             )
-        if array.layout is not torch.strided or array.is_nested:
-            kind = "nested" if array.is_nested else array.layout
-            raise TypeError(f"tilemul takes dense tensors, not {kind} ones")
         if array.is_neg() or array.is_conj():
             array = array.resolve_neg().resolve_conj()
-        address = array.data_ptr()
-        aligned = address % ALIGNMENT == 0
-        return array, address, (self, array.device, array.shape, array.stride(), array.dtype, aligned)
+        try:
+            address, shape, strides = array.data_ptr(), array.shape, array.stride()
+        except RuntimeError:
+            kind = "nested" if array.is_nested else array.layout
+            raise TypeError(f"this tensor ({kind}) has no dense memory of its own") from None
+        return (
+            array,
+            address,
+            (self, array.device, shape, strides, array.dtype, address % ALIGNMENT),
+        )
 
     def layout(self, signature: Signature) -> Layout:
-        _, _, shape, strides, dtype, aligned = signature
-        return Layout(tuple(shape), strides, dtypes.resolve(dtype), aligned)
+        _, _, shape, strides, dtype, skew = signature
+        return Layout(tuple(shape), strides, dtypes.resolve(dtype), not skew)
 
     def device(self, signature: Signature) -> int | None:
         device = signature[1]
@@ -68,10 +72,29 @@ class PyTorch(Framework):
         # The public torch.cuda.current_stream takes as long as a launch.
         return torch._C._cuda_getCurrentRawStream(device)
 
+    def view(self, buffer: Any, layout: Layout, offset: int) -> Any:
+        if min(layout.strides, default=0) < 0:
+            raise ValueError("PyTorch's memory cannot be viewed with a negative step")
+        dtype = getattr(torch, layout.dtype.name)
+        if layout.size == 0:
+            return buffer.new_empty(layout.shape, dtype=dtype)
+        flat = buffer.as_strided((buffer.numel(),), (1,))
+        if dtype == buffer.dtype and offset % dtype.itemsize == 0:  # which keeps a lazy sign
+            flat = flat[offset // dtype.itemsize :]
+        else:
+            flat = flat.view(torch.uint8)[offset : offset + layout.span()[1]].view(dtype)
+        return flat.as_strided(layout.shape, layout.strides)
+
+    def from_host(self, array: np.ndarray, device: int) -> Any:
+        raw = torch.from_numpy(array.flatten().view(np.uint8)).to(torch.device("cuda", device))
+        return self.view(raw, Layout.dense(array.shape, array.dtype), 0)
+
     def as_numpy(self, array: Any) -> np.ndarray:
-        if array.dtype == torch.bfloat16:
-            return array.detach().view(torch.int16).numpy().view(dtypes.resolve("bfloat16"))
-        return array.detach().numpy()
+        dtype = dtypes.resolve(array.dtype)
+        array = array.detach().cpu()
+        if dtype.name.startswith(("bfloat", "float8_")):  # PyTorch does not know NumPy has them
+            return array.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
+        return array.numpy()
 
     def check_writable(self, array: Any) -> None:
         if array.is_inference() and not torch.is_inference_mode_enabled():

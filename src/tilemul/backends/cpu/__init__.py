@@ -1,4 +1,4 @@
-"""The CPU back end: NumPy's BLAS."""
+"""The CPU back end, on NumPy and its BLAS."""
 
 import os
 from collections.abc import Sequence
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...layout import DType, stored_shape
-from ...problem import Plan, Problem
+from ...problem import Copy, Plan, Problem, Product
+from . import product
 
-KERNELS = ("blas",)
+KERNELS = ("blas", "blocked")  # for products, and for transposes
 
 _CORES = os.cpu_count() or 1
 _BLAS_FLOPS_PER_CORE = 6e10  # float32, on a recent x86 core
@@ -22,42 +22,30 @@ def describe() -> list[str]:
 
 
 def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
-    if kernel not in (None, *KERNELS):
-        raise ValueError(f"the cpu back end has no kernel {kernel!r}; it has {KERNELS}")
-    rate = _LOOP_FLOPS
-    if problem.sum_dtype.kind in "fc":
-        rate = _CORES * _BLAS_FLOPS_PER_CORE * 4 / problem.sum_dtype.itemsize
-    return Plan(problem, "cpu", "blas", f"{_CORES} cores", problem.flops / rate)
+    own = KERNELS[not isinstance(problem, Product)]
+    if kernel not in (None, own):
+        raise ValueError(f"the cpu back end has no kernel {kernel!r} for this; it has {own!r}")
+    seconds = 0.0  # a transpose is done before its data could reach a GPU
+    if isinstance(problem, Product):
+        rate = _LOOP_FLOPS
+        if problem.sum_dtype.kind in "fc":
+            rate = _CORES * _BLAS_FLOPS_PER_CORE * 4 / problem.sum_dtype.itemsize
+        seconds = problem.flops / rate
+    return Plan(problem, "cpu", own, f"{_CORES} cores", seconds)
 
 
 def run_on_host(
     plan: Plan, inputs: Sequence[np.ndarray], out: np.ndarray, factors: tuple[Any, Any]
 ) -> None:
-    product = plan.problem
-    alpha, beta = factors
-    dtype = product.sum_dtype
-    with np.errstate(all="ignore"):  # Inf and NaN are results like any other
-        a, b = (_widened(x, dtype) for x in inputs)
-        if not product.adds and out.dtype == dtype:
-            total = np.matmul(a, b, out=out)
-        else:
-            total = np.matmul(a, b, out=np.empty_like(out, dtype))
-        if product.scales:
-            total *= alpha
-        if product.adds:
-            if out.dtype == dtype:
-                if beta != 1:
-                    out *= beta
-                out += total
-                return
-            total += beta * out.astype(dtype)
-        if total is not out:
-            np.copyto(out, total, casting="unsafe")
+    problem = plan.problem
+    if isinstance(problem, Product):
+        return product.multiply(problem, inputs, out, factors)
+    from . import transpose  # its threads would slow down `import tilemul`
 
-
-def _widened(x: np.ndarray, dtype: DType) -> np.ndarray:
-    """`x` in the type of the sum. What is broadcast along the batch is converted once."""
-    if x.dtype == dtype and x.flags.aligned:
-        return x
-    batch = stored_shape(x.shape[:-2], x.strides[:-2])
-    return x[tuple(slice(size) for size in batch)].astype(dtype)
+    if isinstance(problem, Copy):
+        source = inputs[0].swapaxes(-1, -2) if problem.transposes else inputs[0]
+        transpose.copy(np.broadcast_to(source, out.shape), out, problem.conj)
+    elif problem.m == problem.n:
+        transpose.square_in_place(out)
+    else:
+        transpose.rectangle_in_place(out)

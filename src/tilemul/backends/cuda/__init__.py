@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +42,7 @@ def plan_on(target: "Device", problem: Problem, kernel: str | None, thrift: int 
 
 
 def transfer_seconds(problem: Problem) -> float:
-    moved = problem.input_bytes + problem.result_bytes * (2 if problem.adds else 1)
-    return _ROUND_TRIP_SECONDS + moved / _HOST_LINK_BYTES_PER_SECOND
+    return _ROUND_TRIP_SECONDS + problem.moved_bytes / _HOST_LINK_BYTES_PER_SECOND
 
 
 def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
@@ -64,16 +62,14 @@ def run_on_host(
     in_order = out.transpose(memory_order(out.strides))
     direct = in_order.flags.c_contiguous and out.dtype.isnative
     result = in_order if direct else _compact(out)
-    with ExitStack() as stack:
-        scratch = stack.enter_context(target.borrow(plan.scratch_bytes))
-        addresses = [stack.enter_context(target.borrow(result.nbytes))]
-        if plan.problem.adds:
-            target.upload(addresses[0], result)
-        for array in map(_compact, inputs):
-            addresses.append(stack.enter_context(target.borrow(array.nbytes)))
-            target.upload(addresses[-1], array)
-        program.launch(0, (scratch, *factors, *addresses))
-        target.download(result, addresses[0])
+    scratch, there = target.allocate(plan.scratch_bytes), [target.allocate(result.nbytes)]
+    if plan.problem.reads_result:
+        target.upload(there[0].address, result)
+    for array in map(_compact, inputs):
+        there.append(target.allocate(array.nbytes))
+        target.upload(there[-1].address, array)
+    program.launch(0, (scratch.address, *factors, *(memory.address for memory in there)))
+    target.download(result, there[0].address)
     if not direct:
         in_order[...] = result
 

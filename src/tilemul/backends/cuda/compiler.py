@@ -55,7 +55,11 @@ class Variant(NamedTuple):
             elif isinstance(leaf, Pointer) and leaf.aligned:
                 multiples.append((path, ALIGNMENT))
         types = mapped(_type_of, launch.arguments)
-        options = (("num_warps", launch.warps), ("num_stages", launch.stages), ("maxnreg", launch.registers))
+        options = (
+            ("num_warps", launch.warps),
+            ("num_stages", launch.stages),
+            ("maxnreg", launch.registers),
+        )
         return cls(launch.kernel, types, tuple(constants), tuple(multiples), options)
 
 
@@ -93,7 +97,11 @@ def compile_variant(variant: Variant, arch: int) -> Any:
         dict(variant.constants),
         {path: [["tt.divisibility", of]] for path, of in variant.multiples},
     )
-    return triton.compile(source, target=GPUTarget("cuda", arch, 32), options={**dict(variant.options), "enable_fp_fusion": True})
+    return triton.compile(
+        source,
+        target=GPUTarget("cuda", arch, 32),
+        options={**dict(variant.options), "enable_fp_fusion": True},
+    )
 
 
 def binaries(variants: Sequence[Variant], arch: int) -> list[Binary]:
@@ -116,7 +124,9 @@ def _binary(variant: Variant, arch: int) -> Binary:
         compiled = compile_variant(variant, arch)
         facts = compiled.metadata
         if facts.global_scratch_size or facts.profile_scratch_size:
-            raise RuntimeError(f"Triton wants scratch memory for {name}, which tilemul never passes")
+            raise RuntimeError(
+                f"Triton wants scratch memory for {name}, which tilemul never passes"
+            )
         parameters = len(set(re.findall(rf"{facts.name}_param_\d+", compiled.asm["ptx"])))
         found = Binary(
             facts.name, 32 * facts.num_warps, facts.shared, parameters, compiled.asm["cubin"]

@@ -29,9 +29,15 @@ class Gpu:
         """float16 multiply-adds per second on one multiprocessor."""
         return _RATES.get(self.arch, _GEFORCE_RATES)[1] * _CYCLES_PER_SECOND
 
+    @property
+    def float64_slowdown(self) -> int:
+        return 2 if self.arch in (80, 90, 100) else 64
+
     def check_supported(self) -> None:
         if self.arch < OLDEST:
-            raise RuntimeError(f"the {self.name} is sm_{self.arch}; tilemul needs sm_{OLDEST} or later")
+            raise RuntimeError(
+                f"the {self.name} is sm_{self.arch}; tilemul needs sm_{OLDEST} or later"
+            )
 
     def __str__(self) -> str:
         return f"{self.name}, sm_{self.arch}, {self.memory_bytes / 2**30:.0f} GiB"

@@ -1,17 +1,19 @@
 """A kernel launch as a value, which a planner can build with no GPU and no addresses.
 
 An argument is an int, one of the classes here, a `tl.constexpr`, or a tuple of arguments.
-Parameters with upper-case names are compiled in.
+Parameters with upper-case names are compiled in. Triton 3.6 loses a constexpr that is nested two
+tuples deep.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import triton.language as tl
 
 from ...layout import DType, round_up
-from ...problem import Slot
+from ...problem import Problem, Slot
+from .gpu import Gpu
 
 LAUNCH_SECONDS = 4e-6
 
@@ -60,18 +62,26 @@ class Launch:
 
     @classmethod
     def of(
-        cls, kernel: Any, programs: int, *, warps: int = 4, stages: int = 1, registers: int | None = None, **named: Any
+        cls,
+        kernel: Any,
+        programs: int,
+        *,
+        warps: int = 4,
+        stages: int = 1,
+        registers: int | None = None,
+        **named: Any,
     ) -> "Launch":
         arguments = (
-            tl.constexpr(named[name]) if name.isupper() else named[name]
+            mapped(tl.constexpr, named[name]) if name.isupper() else named[name]
             for name in kernel.arg_names
         )
         return cls(kernel, programs, tuple(arguments), warps, stages, registers)
 
     def __str__(self) -> str:
         named = zip(self.kernel.arg_names, self.arguments, strict=True)
-        constants = ", ".join(f"{name}={value.value}" for name, value in named if name.isupper())
-        return f"{self.kernel.__name__}({constants}) x {self.programs:,}"
+        values = {name: mapped(lambda x: x.value, arg) for name, arg in named if name.isupper()}
+        sizes = ", ".join(f"{name}={x}" for name, x in values.items() if isinstance(x, int | tuple))
+        return f"{self.kernel.__name__}({sizes}) x {self.programs:,}"
 
 
 class Scratch:
@@ -93,6 +103,32 @@ class Route(NamedTuple):
     launches: Callable[[Any, Scratch], list[Launch]]
     segments: int = 1  # cut the sum into this many, to have work for every multiprocessor
     applies_factors: bool = True  # alpha and beta; if not, a further pass applies them
+
+
+class Steps(NamedTuple):
+    """The route that a planner took."""
+
+    kernel: str
+    seconds: float
+    scratch_bytes: int
+    launches: list[Launch]
+
+
+def offers(
+    kernels: Mapping[str, Callable[[Any, Gpu], Iterator[Route]]],
+    problem: Problem,
+    gpu: Gpu,
+    wanted: str | None,
+) -> list[tuple[str, Route]]:
+    found = [
+        (name, route)
+        for name, routes in kernels.items()
+        if wanted in (None, name)
+        for route in routes(problem, gpu)
+    ]
+    if not found:
+        raise TypeError(f"the cuda kernel {wanted!r} cannot do {problem}")
+    return found
 
 
 def leaves(argument: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:

@@ -1,108 +1,25 @@
 """The planner: a pure function from a problem and a GPU to the launches that solve it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import lru_cache
 
-from ...layout import ceil_div, dense_strides, round_up
-from ...problem import Operand, Plan, Problem, Product, Slot
+from ...problem import Plan, Problem, Product
+from . import plan_moves, plan_products
 from .gpu import Gpu
-from .kernels import combine, fma, split
-from .kernels.tiles import SEGMENT_STEP, accumulator
-from .launch import LAUNCH_SECONDS, Launch, Route, Scratch
-
-# Each kernel lists its routes for a problem, and none if it does not take that problem.
-KERNELS: dict[str, Callable[[Product, Gpu], Iterator[Route]]] = {
-    "fma": fma.routes,
-    "split": split.routes,
-    "split-portable": split.portable_routes,
-}
-
-SPARE_BYTES = 32 << 20
-_PANEL_STEP = 256  # a multiple of every tile, so that panels change no bit of the result
-_MOST_PROGRAMS = 2**31 - 1
 
 
 @lru_cache(maxsize=2048)
 def plan(problem: Problem, gpu: Gpu, kernel: str | None = None, thrift: int = 0) -> Plan:
-    """The cheapest route. Each step of `thrift` runs that route in smaller panels."""
-    if kernel is not None and kernel not in KERNELS:
-        raise ValueError(f"the cuda back end has no kernel {kernel!r}; it has {tuple(KERNELS)}")
+    """The cheapest route. Each step of `thrift` runs a product's route in smaller panels."""
+    known = plan_products.KERNELS if isinstance(problem, Product) else plan_moves.COPY_KERNELS
+    if kernel is not None and kernel not in known:
+        raise ValueError(
+            f"the cuda back end has no kernel {kernel!r} for this; it has {tuple(known)}"
+        )
     if problem.result_bytes == 0:
         return Plan(problem, "cuda", kernel or "none", gpu.name, 0.0)
-    offers = [
-        (route.seconds + _staging_seconds(problem, route, gpu), name, route)
-        for name in ([kernel] if kernel else KERNELS)
-        for route in KERNELS[name](problem, gpu)
-    ]
-    if not offers:
-        who = f"the cuda kernel {kernel!r}" if kernel else "the cuda back end"
-        raise TypeError(f"{who} cannot do {problem}, with precision={problem.precision!r}")
-    seconds, name, route = min(offers, key=lambda offer: offer[0])
-
-    scratch = Scratch()
-    work, last = problem, []
-    if _needs_staging(problem, route):
-        work = _staged(problem, route.segments, scratch)
-        last = [combine.launch(work, problem)]
-    budget = (problem.input_bytes * 3 // 2 + SPARE_BYTES) >> 3 * thrift
-    panels = list(_in_panels(work, route, scratch.size, budget))
-    steps = [launch for launches, _ in panels for launch in launches] + last
-    return Plan(problem, "cuda", name, gpu.name, seconds, max(end for _, end in panels), tuple(steps))
-
-
-def _needs_staging(product: Product, route: Route) -> bool:
-    has_factors = product.scales or product.adds
-    return product.aliased or route.segments > 1 or (has_factors and not route.applies_factors)
-
-
-def _staging_seconds(product: Product, route: Route, gpu: Gpu) -> float:
-    # An overlap costs every route the same, and must not change which one sums.
-    if not _needs_staging(replace(product, aliased=False), route):
-        return 0.0
-    return LAUNCH_SECONDS + 2 * route.segments * product.result_bytes / gpu.bytes_per_second
-
-
-def _staged(p: Product, segments: int, scratch: Scratch) -> Product:
-    """The product into scratch, without alpha and beta, and with a result for each segment."""
-    if segments > 1:
-        depth = round_up(ceil_div(p.k, segments), SEGMENT_STEP)
-        a = replace(p.a, batch=(*p.a.batch, depth * p.a.column))
-        b = replace(p.b, batch=(*p.b.batch, depth * p.b.row))
-        p = replace(p, batch=(*p.batch, ceil_div(p.k, depth)), k=depth, whole_k=p.k, a=a, b=b)
-    dtype = accumulator(p) if segments > 1 or p.scales or p.adds else p.c.dtype
-    start = scratch.take(p.matrices * p.m * p.n, dtype)
-    *batch, row, column = dense_strides((*p.batch, p.m, p.n))
-    c = Operand(Slot.SCRATCH, dtype, tuple(batch), row, column, offset=start.offset)
-    return replace(p, c=c, scales=False, adds=False, aliased=False)
-
-
-def _in_panels(
-    product: Product, route: Route, start: int, budget: int
-) -> Iterator[tuple[list[Launch], int]]:
-    """Each panel's launches and where its scratch ends. Panels take turns with the same memory."""
-    scratch = Scratch(start)
-    launches = route.launches(product, scratch)
-    fits = scratch.size - start <= budget and all(x.programs <= _MOST_PROGRAMS for x in launches)
-    halves = () if fits else _halves(product)
-    for half in halves:
-        yield from _in_panels(half, route, start, budget)
-    if not halves:
-        yield launches, scratch.size
-
-
-def _halves(p: Product) -> tuple[Product, ...]:
-    whole_axes = len(p.batch) - (p.whole_k is not None)
-    for axis, size in enumerate(p.batch[:whole_axes]):
-        if size > 1:
-            half = size // 2
-            a, b, c = (x.moved(half * x.batch[axis]) for x in (p.a, p.b, p.c))
-            first, second = ((*p.batch[:axis], n, *p.batch[axis + 1 :]) for n in (half, size - half))
-            return replace(p, batch=first), replace(p, batch=second, a=a, b=b, c=c)
-    if p.n > p.m:
-        return tuple(half.T for half in _halves(p.T))
-    half = round_up(p.m // 2, _PANEL_STEP)
-    if not 0 < half < p.m:
-        return ()
-    a, c = p.a.moved(half * p.a.row), p.c.moved(half * p.c.row)
-    return replace(p, m=half), replace(p, m=p.m - half, a=a, c=c)
+    if isinstance(problem, Product):
+        found = plan_products.plan(problem, gpu, kernel, thrift)
+    else:
+        found = plan_moves.plan(problem, gpu, kernel)
+    steps = tuple(found.launches)
+    return Plan(problem, "cuda", found.kernel, gpu.name, found.seconds, found.scratch_bytes, steps)

@@ -4,9 +4,10 @@ import ctypes
 import os
 import struct
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ _TRITON_SCRATCH_POINTERS = [0, 0]  # Triton ends every kernel's parameters with 
 
 def _checked(result: tuple[Any, ...]) -> Any:
     if result[0]:
-        kind = MemoryError if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+        kind = (
+            MemoryError if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+        )
         raise kind(f"the CUDA driver failed with {result[0].name}")
     return result[-1]
 
@@ -67,6 +70,7 @@ class Device:
         handle = _checked(driver.cuDeviceGet(ordinal))
         self.gpu = _identify(handle)
         self.gpu.check_supported()
+        self.ordinal = ordinal
         self.process = os.getpid()
         self.context = _checked(driver.cuDevicePrimaryCtxRetain(handle))
         self._functions: dict[Variant, tuple[Any, Binary]] = {}
@@ -83,24 +87,50 @@ class Device:
         finally:
             driver.cuCtxPopCurrent()
 
-    @contextmanager
-    def borrow(self, size: int) -> Iterator[int]:
-        """Memory for work on the default stream, on behalf of host arrays."""
+    def allocate(self, size: int) -> "Memory":
+        """Memory of our own, for use on the default stream."""
         with self.current():
             try:
-                address = _checked(driver.cuMemAlloc(max(size, 1)))
+                address = _checked(driver.cuMemAllocFromPoolAsync(max(size, 1), self._pool, 0))
             except MemoryError:
                 raise MemoryError(f"no room for {size:,} more bytes on the {self.gpu}") from None
-            try:
-                yield int(address)
-            finally:
-                driver.cuMemFree(address)
+        return Memory(self, int(address))
+
+    @cached_property
+    def _pool(self) -> Any:
+        """It keeps a little of what is freed, since fresh memory costs more than most calls."""
+        where = driver.CUmemPoolProps()
+        where.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        where.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        where.location.id = self.ordinal
+        pool = _checked(driver.cuMemPoolCreate(where))
+        kept = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        _checked(
+            driver.cuMemPoolSetAttribute(pool, kept, driver.cuuint64_t(self.gpu.memory_bytes // 32))
+        )
+        return pool
 
     def upload(self, address: int, array: np.ndarray) -> None:
-        _checked(driver.cuMemcpyHtoD(address, array.ctypes.data, array.nbytes))
+        with self.current():
+            _checked(driver.cuMemcpyHtoD(address, array.ctypes.data, array.nbytes))
 
     def download(self, array: np.ndarray, address: int) -> None:
-        _checked(driver.cuMemcpyDtoH(array.ctypes.data, address, array.nbytes))
+        with self.current():
+            _checked(driver.cuMemcpyDtoH(array.ctypes.data, address, array.nbytes))
+
+    def clear(self, address: int, size: int) -> None:
+        with self.current():
+            _checked(driver.cuMemsetD8Async(address, 0, size, 0))
+
+    def order(self, first: int, then: int) -> None:
+        """Makes the stream `then` wait for what is on the stream `first` now."""
+        with self.current():
+            event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            try:
+                _checked(driver.cuEventRecord(event, first))
+                _checked(driver.cuStreamWaitEvent(then, event, 0))
+            finally:
+                driver.cuEventDestroy(event)
 
     def load(self, plan: Plan) -> "Program":
         variants = [Variant.of(launch) for launch in plan.steps]
@@ -117,6 +147,27 @@ class Device:
             function = _checked(driver.cuModuleGetFunction(module, binary.name.encode()))
             _checked(driver.cuFuncSetAttribute(function, limit, binary.shared_bytes))
         return function
+
+
+class Memory:
+    """Device memory that is freed with its last reference."""
+
+    def __init__(self, owner: Device, address: int) -> None:
+        self.address = address
+        self._lent: list[bool] = []
+        weakref.finalize(self, self._free, owner, address, self._lent).atexit = False
+
+    def lend(self) -> None:
+        """Another library may now use it, on streams that we cannot see."""
+        self._lent[:] = [True]
+
+    @staticmethod
+    def _free(owner: Device, address: int, lent: list[bool]) -> None:
+        if owner.process == os.getpid():
+            with owner.current():
+                if lent:
+                    driver.cuCtxSynchronize()
+                driver.cuMemFreeAsync(address, 0)
 
 
 class Program:
@@ -173,7 +224,9 @@ class _Bound:
         varying = [parameters[index] for index in changing]
         self._sources = [(int(p.slot), getattr(p, "offset", 0)) for p in varying]
         self._pack = struct.Struct("<" + "".join(map(_cell_format, varying))).pack_into
-        self._maps = [(i, _MapEncoder(p)) for i, p in enumerate(parameters) if isinstance(p, TileMap)]
+        self._maps = [
+            (i, _MapEncoder(p)) for i, p in enumerate(parameters) if isinstance(p, TileMap)
+        ]
         self.head = (function, launch.programs, 1, 1, binary.threads, 1, 1, binary.shared_bytes)
         self.parameters = ctypes.addressof(self._table)
 

@@ -1,7 +1,8 @@
-"""The register-tiled product: plain multiply-adds, for every real type and any strides.
+"""The register-tiled product, for floats with any strides.
 
 A program owns one tile of the result, and each thread a block of it in registers. Slabs of a and b
-pass through shared memory, loaded a few steps ahead.
+pass through shared memory, loaded a few steps ahead. float32 takes plain multiply-adds. The same
+loop runs on the tensor cores for half types (the kernel "mma"), and for float64 where they take it.
 """
 
 from collections.abc import Iterator
@@ -11,60 +12,24 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ....layout import ceil_div
 from ....problem import Product
 from ..gpu import Gpu
-from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch, element_type
+from ..launch import Launch, Route, Scratch
+from .costs import tiled_routes
 from .tiles import (
     Factors,
     Segments,
     View,
-    accumulator,
     addresses,
     count_tiles,
     depth_of,
-    factors_of,
     input_views,
+    is_wide,
     locate_tile,
     matrix_start,
-    segment_counts,
-    segments_of,
-    view,
+    product_arguments,
     write_result,
 )
-
-
-@triton.jit
-def tile_product(
-    a: View,
-    b: View,
-    a_start: tl.tensor,
-    b_start: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    depth: tl.tensor,
-    SUM: tl.constexpr,
-    STEP: tl.constexpr,
-    BY_SLAB: tl.constexpr,
-) -> tl.tensor:
-    """The sums for these rows and columns. `b` is transposed, like `a` with k along its rows."""
-    total = tl.zeros((rows.shape[0], columns.shape[0]), SUM)
-    k = tl.arange(0, STEP)
-    a_at = addresses(a_start, a, rows[:, None], k[None, :])
-    b_at = addresses(b_start, b, columns[None, :], k[:, None])
-    for done in range(0, depth, STEP):
-        left = tl.load(a_at, (rows < a.rows)[:, None] & (k < depth - done)[None, :], 0).to(SUM)
-        right = tl.load(b_at, (k < depth - done)[:, None] & (columns < b.rows)[None, :], 0).to(SUM)
-        if STEP == 1:
-            total += left * right
-        elif BY_SLAB:
-            # Summing each slab apart cuts the error. Written as `+`, Triton would undo it.
-            total = tl.fma(tl.dot(left, right, input_precision="ieee"), 1.0, total)
-        else:
-            total = tl.dot(left, right, total, input_precision="ieee", out_dtype=SUM)
-        a_at += tl.full((), STEP, tl.int64) * a.column
-        b_at += tl.full((), STEP, tl.int64) * b.column
-    return total
 
 
 @triton.jit
@@ -82,13 +47,25 @@ def fma_product(
     BY_SLAB: tl.constexpr,
 ) -> None:
     index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
-    rows = row + tl.arange(0, ROWS)
-    columns = column + tl.arange(0, COLUMNS)
-    a_start, b_start = matrix_start(a, batch, index), matrix_start(b, batch, index)
+    rows = row + tl.arange(0, ROWS)[:, None]
+    columns = column + tl.arange(0, COLUMNS)[None, :]
     depth = depth_of(a, segments, index)
-    total = tile_product(a, b, a_start, b_start, rows, columns, depth, SUM, STEP, BY_SLAB)
-    where = addresses(matrix_start(c, batch, index), c, rows[:, None], columns[None, :])
-    write_result(where, total, (rows < c.rows)[:, None] & (columns < c.columns)[None, :], factors)
+    k = tl.arange(0, STEP)
+    a_at = addresses(matrix_start(a, batch, index), a, rows, k[None, :])
+    b_at = addresses(matrix_start(b, batch, index), b, columns, k[:, None])
+    total = tl.zeros((ROWS, COLUMNS), SUM)
+    for done in range(0, depth, STEP):
+        left = tl.load(a_at, (rows < a.rows) & (k < depth - done)[None, :], 0)
+        right = tl.load(b_at, (k < depth - done)[:, None] & (columns < b.rows), 0)
+        if BY_SLAB:
+            # Summing each slab apart cuts the error. Written as `+`, Triton would undo it.
+            total = tl.fma(tl.dot(left, right, input_precision="ieee"), 1.0, total)
+        else:
+            total = tl.dot(left, right, total, input_precision="ieee", out_dtype=SUM)
+        a_at += tl.full((), STEP, tl.int64) * a.column
+        b_at += tl.full((), STEP, tl.int64) * b.column
+    where = addresses(matrix_start(c, batch, index), c, rows, columns)
+    write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
 
 
 class Tile(NamedTuple):
@@ -102,30 +79,23 @@ class Tile(NamedTuple):
 
 
 FLOAT32_TILES = (
-    Tile(16, 16, 32, 2, 3, True, 0.15),
-    Tile(32, 64, 32, 4, 3, True, 0.4),
-    Tile(64, 64, 32, 4, 3, True, 0.5),
-    Tile(128, 128, 16, 8, 3, False, 0.6),
+    Tile(16, 16, 64, 4, 3, True, 0.26),
+    Tile(32, 32, 32, 4, 4, True, 0.49),
+    Tile(32, 64, 64, 4, 3, True, 0.63),
+    Tile(64, 64, 32, 4, 3, True, 0.69),
+    Tile(128, 256, 16, 8, 3, False, 0.76),
 )
-FLOAT64_TILES = (Tile(16, 16, 16, 1, 3, False, 0.1), Tile(64, 64, 16, 4, 3, False, 0.4))
-# Triton's dot takes no integers, and no float64 that was widened from another type.
-RANK_ONE_TILES = (Tile(16, 16, 1, 1, 1, False, 0.03), Tile(64, 64, 1, 4, 1, False, 0.1))
+FLOAT64_TILES = (Tile(16, 16, 32, 2, 3, False, 0.3), Tile(64, 64, 16, 4, 3, False, 0.8))
+HALF_TILES = (Tile(16, 16, 128, 2, 3, True, 1), Tile(64, 64, 64, 4, 3, True, 4))
 
 
 def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
-    a, b = input_views(p)
     launch = Launch.of(
         fma_product,
         count_tiles(p, tile.rows, tile.columns),
         warps=tile.warps,
         stages=tile.stages,
-        a=a,
-        b=b,
-        c=view(p.c, p.m, p.n),
-        batch=p.batch,
-        segments=segments_of(p),
-        factors=factors_of(p),
-        SUM=element_type(accumulator(p)),
+        **product_arguments(p),
         ROWS=tile.rows,
         COLUMNS=tile.columns,
         STEP=tile.step,
@@ -134,19 +104,23 @@ def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
     return [launch]
 
 
+def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], handicap: float) -> Iterator[Route]:
+    if not all(map(is_wide, input_views(p))):
+        handicap *= 0.75 if p.a.dtype.itemsize > 2 else 0.3
+    for tile in tiles:
+        efficiency = tile.efficiency * handicap
+        yield from tiled_routes(p, gpu, partial(launches, tile), tile[:3], efficiency)
+
+
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    if p.c.dtype.kind == "c":
-        return
-    choices: tuple[Tile, ...] = RANK_ONE_TILES
-    if p.sum_dtype == "float32":
-        choices = FLOAT32_TILES
+    if p.a.dtype == p.b.dtype == p.sum_dtype == "float32":
+        # With b's columns along memory, a warp's reads of shared memory fall on one bank.
+        yield from _routes(p, gpu, FLOAT32_TILES, 0.3 if input_views(p)[1].row_major.value else 1)
     elif p.a.dtype == p.b.dtype == "float64":
-        choices = FLOAT64_TILES
-    memory_seconds = (p.input_bytes + p.result_bytes) / gpu.bytes_per_second
-    for tile in choices:
-        tiles = count_tiles(p, tile.rows, tile.columns)
-        for segments in segment_counts(p, tiles, gpu, shortest=256):
-            turns = ceil_div(tiles * segments, gpu.processors)
-            work = turns * tile.rows * tile.columns * (ceil_div(p.k, segments) + 2 * tile.step)
-            seconds = LAUNCH_SECONDS + memory_seconds + work / (tile.efficiency * gpu.fma_rate)
-            yield Route(seconds, partial(launches, tile), segments)
+        yield from _routes(p, gpu, FLOAT64_TILES, 1)
+
+
+def half_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    halves = p.a.dtype == p.b.dtype and p.a.dtype.name in ("float16", "bfloat16")
+    if halves and p.sum_dtype == "float32" and p.precision != "ieee":
+        yield from _routes(p, gpu, HALF_TILES, 1)

@@ -25,7 +25,9 @@ from .tiles import Segments, View, addresses, depth_of, matrix_start, segments_o
 
 BLOCK = tl.constexpr(64)
 LOW_SCALE = tl.constexpr(2048.0)
-LONGEST = tl.constexpr(1 << 22)  # a position shares a word with an exponent, and a line's loss must fit one
+LONGEST = tl.constexpr(
+    1 << 22
+)  # a position shares a word with an exponent, and a line's loss must fit one
 HEADROOM = tl.constexpr(2)  # binades by which later terms may exceed the first ones
 NOT_FINITE = tl.constexpr(255)
 
@@ -47,6 +49,17 @@ class Packed(NamedTuple):
     notes: Any
     lines: Any  # of all the matrices
     batch: Any  # the strides of the product's batch, in lines
+
+
+class Job(NamedTuple):
+    """One operand's share of a launch."""
+
+    batch: Any  # the sizes of the product's batch, with 1 where this operand is broadcast
+    packed: Any
+    programs: Any
+    lines: Any  # for each program
+    terms: Any  # at a time
+    axis: Any  # of the terms in a tile
 
 
 @triton.jit
@@ -81,42 +94,51 @@ def magnitude_bits(x: tl.tensor) -> tl.tensor:
 def pack_lines(
     program: tl.tensor,
     x: View,
-    batch: tl.tuple,
-    packed: Packed,
+    job: Job,
     segments: Segments,
     SLICES: tl.constexpr,
-    LINES: tl.constexpr,
-    TERMS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> None:
+    LINES: tl.constexpr = job.lines
+    TERMS: tl.constexpr = job.terms
+    AXIS: tl.constexpr = job.axis
+    SHAPE: tl.constexpr = (LINES, TERMS) if AXIS == 1 else (TERMS, LINES)
+    packed = job.packed
     groups = tl.cdiv(x.rows, LINES)
-    index = program // groups
-    own = program % groups * LINES + tl.arange(0, LINES)
+    index, first_line = program // groups, program % groups * LINES
+    depth = depth_of(x, segments, index)
+
+    own = tl.expand_dims(first_line + tl.arange(0, LINES), AXIS)
+    terms = tl.expand_dims(tl.arange(0, TERMS), 1 - AXIS)
     live = own < x.rows
     lines = index.to(tl.int64) * x.rows + own
-    depth = depth_of(x, segments, index)
-    terms = tl.arange(0, TERMS)[None, :]
-    source = addresses(matrix_start(x, batch, index), x, own[:, None], terms)
-    target = packed.planes + lines[:, None] * (segments.depth * SLICES)
+    target = packed.planes + lines * (segments.depth * SLICES)
     target += terms // BLOCK * (BLOCK * SLICES) + terms % BLOCK
+    read_line, read_term = own, terms
+    if AXIS == 0:
+        # Unless the tile is read flat, Triton stages unaligned loads across shared memory's banks.
+        flat = tl.arange(0, LINES * TERMS)
+        read_line, read_term = first_line + flat % LINES, flat // LINES
+    source = addresses(matrix_start(x, job.batch, index), x, read_line, read_term)
+    readable = read_line < x.rows
 
-    sample = tl.load(source, live[:, None] & (terms < depth), 0)
-    ceiling = (tl.max(magnitude_bits(sample), 1) >> 23) + HEADROOM
+    sample = tl.load(source, readable & (read_term < depth), 0).reshape(SHAPE)
+    ceiling = (tl.max(magnitude_bits(sample), AXIS, keep_dims=True) >> 23) + HEADROOM
     unsettled = 1
     while unsettled > 0:
         scale = ceiling - 127 - 14
-        up_first, up_second = halves_of_power(-scale[:, None])
+        up_first, up_second = halves_of_power(-scale)
         # Each thread keeps its own running notes, with positions counted in whole steps.
-        peaks = tl.zeros((LINES, TERMS), tl.int32)
-        firsts = tl.full((LINES, TERMS), LONGEST, tl.int32)
-        lasts = tl.full((LINES, TERMS), -LONGEST, tl.int32)
-        losses = tl.zeros((LINES, TERMS), tl.int32)
-        for done in tl.range(0, segments.depth, TERMS, num_stages=STAGES):
-            present = live[:, None] & (terms < depth - done)
+        peaks = tl.zeros(SHAPE, tl.int32)
+        firsts = tl.full(SHAPE, LONGEST, tl.int32)
+        lasts = tl.full(SHAPE, -LONGEST, tl.int32)
+        losses = tl.zeros(SHAPE, tl.int32)
+        for done in tl.range(0, segments.depth, TERMS, num_stages=4):
+            present = readable & (read_term < depth - done)
             value = tl.load(source + tl.cast(done, tl.int64) * x.column, present, 0)
+            value = value.reshape(SHAPE)
             scaled = value * up_first * up_second
             high = scaled.to(tl.float16)
-            stored = live[:, None] & (terms < segments.depth - done)
+            stored = live & (terms < segments.depth - done)
             tl.store(target + done * SLICES, high, stored)
             if SLICES == 2:
                 low = ((scaled - high.to(tl.float32)) * LOW_SCALE).to(tl.float16)
@@ -130,8 +152,10 @@ def pack_lines(
             size = tl.abs(scaled)
             losses += tl.where(counts & (size < 2.0**-13), tl.where(size < 2.0**-41, 1, 64), 0)
 
-        peak, loss = tl.max(peaks + terms, 1), tl.sum(losses, 1)
-        first, last = tl.min(firsts + terms, 1), tl.max(lasts + terms, 1)
+        peak = tl.max(peaks + terms, AXIS, keep_dims=True)
+        first = tl.min(firsts + terms, AXIS, keep_dims=True)
+        last = tl.max(lasts + terms, AXIS, keep_dims=True)
+        loss = tl.sum(losses, AXIS, keep_dims=True)
         exponent = peak >> 23
         flagged = (loss > 0) | (first == last) | (exponent == NOT_FINITE)
         tl.store(note(packed, SCALE, lines), scale, live)
@@ -145,61 +169,45 @@ def pack_lines(
         unsettled = tl.max(too_large.to(tl.int32))
 
 
-class Job(NamedTuple):
-    """One operand's share of a launch."""
-
-    source: Any
-    batch: Any  # the sizes of the product's batch, with 1 where this operand is broadcast
-    packed: Any
-    lines: Any
-    terms: Any
-    programs: Any
-
-
 @triton.jit
-def pack(a: Job, b: Job, segments: Segments, SLICES: tl.constexpr, STAGES: tl.constexpr) -> None:
+def pack(
+    early: View,
+    early_job: Job,
+    late: View,
+    late_job: Job,
+    segments: Segments,
+    SLICES: tl.constexpr,
+) -> None:
     program = tl.program_id(0)
-    if program < b.programs:
-        pack_lines(program, b.source, b.batch, b.packed, segments, SLICES, b.lines, b.terms, STAGES)
+    if program < early_job.programs:
+        pack_lines(program, early, early_job, segments, SLICES)
     else:
-        program -= b.programs
-        pack_lines(program, a.source, a.batch, a.packed, segments, SLICES, a.lines, a.terms, STAGES)
+        pack_lines(program - early_job.programs, late, late_job, segments, SLICES)
 
 
-class Shape(NamedTuple):
-    along: tuple[int, int]  # lines and terms at a time, where a line's terms are neighbours
-    across: tuple[int, int]  # the same, where the lines are neighbours
-    warps: int
-    stages: int
-    registers: int | None
-
-
-SHAPE = Shape((4, 512), (16, 128), 8, 4, 128)
-
-
-def launch(
-    p: Product, slices: int, scratch: Scratch, shape: Shape = SHAPE
-) -> tuple[Launch, Packed, Packed]:
-    a = _job(p, p.a, p.m, slices, scratch, shape)
-    b = _job(p, p.b.T, p.n, slices, scratch, shape)
+def launch(p: Product, slices: int, scratch: Scratch) -> tuple[Launch, Packed, Packed]:
+    a, b = (
+        (view(x, rows, p.whole_k or p.k), _job(p, x, rows, slices, scratch))
+        for x, rows in ((p.a, p.m), (p.b.T, p.n))
+    )
     # Lines that lie across memory make the longer programs, which should start first.
-    early, late = (a, b) if a.lines.value > b.lines.value else (b, a)
+    early, late = (a, b) if a[1].axis.value == 0 else (b, a)
     both = Launch.of(
         pack,
-        a.programs + b.programs,
-        warps=shape.warps,
-        stages=shape.stages,
-        registers=shape.registers,
-        a=late,
-        b=early,
+        a[1].programs + b[1].programs,
+        warps=8,
+        registers=128,
+        early=early[0],
+        early_job=early[1],
+        late=late[0],
+        late_job=late[1],
         segments=segments_of(p),
         SLICES=slices,
-        STAGES=shape.stages,
     )
-    return both, a.packed, b.packed
+    return both, a[1].packed, b[1].packed
 
 
-def _job(p: Product, x: Operand, rows: int, slices: int, scratch: Scratch, shape: Shape) -> Job:
+def _job(p: Product, x: Operand, rows: int, slices: int, scratch: Scratch) -> Job:
     batch = stored_shape(p.batch, x.batch)
     if p.whole_k:  # the last segment is shorter, even if the terms repeat
         batch = (*batch[:-1], p.batch[-1])
@@ -207,15 +215,12 @@ def _job(p: Product, x: Operand, rows: int, slices: int, scratch: Scratch, shape
     strides = tuple(s * rows * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
     planes = scratch.take(lines * width(p, slices), np.dtype(np.float16))
     notes = scratch.take(lines * NOTES, np.dtype(np.int32))
-    group, terms = shape.across if 0 < abs(x.row) < abs(x.column) else shape.along
-    return Job(
-        view(x, rows, p.whole_k or p.k),
-        batch,
-        Packed(planes, notes, lines, strides),
-        tl.constexpr(group),
-        tl.constexpr(terms),
-        math.prod(batch) * ceil_div(rows, group),
-    )
+    group, axis = 8, 1
+    if 0 < abs(x.row) < abs(x.column):  # whole cache lines, unless that leaves too few programs
+        group, axis = 32 if lines >= 4096 else 16, 0
+    programs = math.prod(batch) * ceil_div(rows, group)
+    packed = Packed(planes, notes, lines, strides)
+    return Job(batch, packed, programs, *map(tl.constexpr, (group, 2048 // group, axis)))
 
 
 def width(p: Product, slices: int) -> int:

@@ -23,13 +23,13 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from ....problem import Product
 from ..launch import Launch, TileMap
+from .layouts import wait_for_warps
 from .pack import BLOCK, LOW_SCALE, Packed, width
 from .pipeline import store_tile
 from .tiles import View, batch_offset, count_tiles, locate_tile, view
 
-# Triton renamed these after 3.6.
+# Triton renamed this after 3.6.
 load_tile = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
-wait_for_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 
 SHARE = gl.constexpr(64)  # rows for each multiplier
 RING_BYTES = 224 << 10
@@ -38,7 +38,6 @@ RING_BYTES = 224 << 10
 class Work(NamedTuple):
     a: Any
     b: Any
-    c: Any
     batch: Any
     tiles: Any
     blocks: Any  # along the sum
@@ -47,7 +46,9 @@ class Work(NamedTuple):
 
 
 @gluon.jit
-def fetch(work: Work, ring: gl.tuple, a_map: tma.tensor_descriptor, b_map: tma.tensor_descriptor) -> None:
+def fetch(
+    work: Work, c: View, ring: gl.tuple, a_map: tma.tensor_descriptor, b_map: tma.tensor_descriptor
+) -> None:
     a_tiles, b_tiles, full, free = ring
     STAGES: gl.constexpr = full.shape[0]
     COLUMNS: gl.constexpr = b_tiles.shape[1]
@@ -56,7 +57,7 @@ def fetch(work: Work, ring: gl.tuple, a_map: tma.tensor_descriptor, b_map: tma.t
     )
     stage, lap = 0, 0
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
-        index, row, column = locate_tile(tile, work.c, SHARE * work.multipliers, COLUMNS)
+        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, COLUMNS)
         # Past the edge come another matrix's lines, or zeros. Their results are dropped.
         a_line = (batch_offset(index, work.batch, work.a.batch) + row).to(gl.int32)
         b_line = (batch_offset(index, work.batch, work.b.batch) + column).to(gl.int32)
@@ -80,13 +81,13 @@ def advance(stage: gl.tensor, lap: gl.tensor, STAGES: gl.constexpr) -> tuple[gl.
 
 
 @gluon.jit
-def release(free: gl.shared_memory_descriptor, stage: gl.tensor, held: gl.tensor) -> None:
+def release_previous(free: gl.shared_memory_descriptor, stage: gl.tensor, held: gl.tensor) -> None:
     wait_for_warps()  # one thread arrives for all
-    mbarrier.arrive(free.index(stage), pred=held)
+    mbarrier.arrive(free.index(gl.where(stage == 0, free.shape[0], stage) - 1), pred=held)
 
 
 @gluon.jit
-def multiply(work: Work, ring: gl.tuple, WHO: gl.constexpr, MODE: gl.constexpr) -> None:
+def multiply(work: Work, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
     a_tiles, b_tiles, full, free = ring
     STAGES: gl.constexpr = full.shape[0]
     COLUMNS: gl.constexpr = b_tiles.shape[1]
@@ -96,7 +97,6 @@ def multiply(work: Work, ring: gl.tuple, WHO: gl.constexpr, MODE: gl.constexpr) 
         total = gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT)
         leading = gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT)
         running = warpgroup_mma_init(gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT))
-        previous = stage
         for block in range(work.blocks):
             mbarrier.wait(full.index(stage), lap)
             plane = stage * work.slices
@@ -105,38 +105,34 @@ def multiply(work: Work, ring: gl.tuple, WHO: gl.constexpr, MODE: gl.constexpr) 
             if work.slices == 1:
                 running = warpgroup_mma(a_high, b_high, running, is_async=True)
                 warpgroup_mma_wait(1, deps=[running])
-                release(free, previous, block > 0)
+                release_previous(free, stage, block > 0)
             else:
                 a_low = a_tiles.index((plane + 1) * work.multipliers + WHO)
                 b_low = b_tiles.index(plane + 1).permute((1, 0))
-                if MODE == 0:
-                    issued = warpgroup_mma(a_high, b_high, leading, use_acc=False, is_async=True)
-                    running = warpgroup_mma(a_low, b_high, running, is_async=True)
-                    running = warpgroup_mma(a_high, b_low, running, is_async=True)
-                    leading = warpgroup_mma_wait(2, deps=[issued])
-                else:
-                    held = a_high.load(gl.DotOperandLayout(0, LAYOUT, 2))
-                    issued = warpgroup_mma(held, b_high, leading, use_acc=False, is_async=True)
-                    running = warpgroup_mma(held, b_low, running, is_async=True)
-                    running = warpgroup_mma(a_low, b_high, running, is_async=True)
-                    leading, held = warpgroup_mma_wait(1, deps=[issued, held])
-                release(free, previous, block > 0)
+                issued = warpgroup_mma(a_high, b_high, leading, use_acc=False, is_async=True)
+                running = warpgroup_mma(a_low, b_high, running, is_async=True)
+                running = warpgroup_mma(a_high, b_low, running, is_async=True)
+                leading = warpgroup_mma_wait(2, deps=[issued])
+                release_previous(free, stage, block > 0)
                 total += leading
-            previous = stage
             stage, lap = advance(stage, lap, STAGES)
         inner = warpgroup_mma_wait(0, deps=[running])
-        release(free, previous, True)
+        release_previous(free, stage, True)
         total = inner if work.slices == 1 else total + inner * (1 / LOW_SCALE)
 
-        index, row, column = locate_tile(tile, work.c, SHARE * work.multipliers, COLUMNS)
+        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, COLUMNS)
         rows = row + WHO * SHARE + gl.arange(0, SHARE, gl.SliceLayout(1, LAYOUT))[:, None]
         columns = column + gl.arange(0, COLUMNS, gl.SliceLayout(0, LAYOUT))[None, :]
-        store_tile(total, work.a, work.b, work.c, work.batch, index, rows, columns)
+        store_tile(total, work.a, work.b, c, work.batch, index, rows, columns)
 
 
 @gluon.jit
 def multiply_planes_hopper(
-    work: Work, a_map: tma.tensor_descriptor, b_map: tma.tensor_descriptor, STAGES: gl.constexpr, MODE: gl.constexpr
+    work: Work,
+    c: View,
+    a_map: tma.tensor_descriptor,
+    b_map: tma.tensor_descriptor,
+    STAGES: gl.constexpr,
 ) -> None:
     PLANES: gl.constexpr = STAGES * work.slices
     a_tiles = gl.allocate_shared_memory(
@@ -153,14 +149,14 @@ def multiply_planes_hopper(
     ring = (a_tiles, b_tiles, full, free)
     if work.multipliers == 1:
         gl.warp_specialize(
-            [(multiply, (work, ring, 0, MODE)), (fetch, (work, ring, a_map, b_map))], [1], [40]
+            [(multiply, (work, c, ring, 0)), (fetch, (work, c, ring, a_map, b_map))], [1], [40]
         )
     else:
         gl.warp_specialize(
             [
-                (multiply, (work, ring, 0, MODE)),
-                (multiply, (work, ring, 1, MODE)),
-                (fetch, (work, ring, a_map, b_map)),
+                (multiply, (work, c, ring, 0)),
+                (multiply, (work, c, ring, 1)),
+                (fetch, (work, c, ring, a_map, b_map)),
             ],
             [4, 1],
             [232, 40],
@@ -168,14 +164,13 @@ def multiply_planes_hopper(
 
 
 def launch(
-    p: Product, a: Packed, b: Packed, slices: int, rows: int, columns: int, processors: int, mode: int = 0
+    p: Product, a: Packed, b: Packed, slices: int, rows: int, columns: int, processors: int
 ) -> Launch:
     tiles = count_tiles(p, rows, columns)
     line = width(p, slices)
     work = Work(
         a,
         b,
-        view(p.c, p.m, p.n),
         p.batch,
         tiles,
         line // slices // BLOCK.value,
@@ -186,8 +181,8 @@ def launch(
         multiply_planes_hopper,
         min(tiles, processors),
         work=work,
+        c=view(p.c, p.m, p.n),
         a_map=TileMap(a.planes, (a.lines, line), (SHARE.value, BLOCK.value)),
         b_map=TileMap(b.planes, (b.lines, line), (columns, BLOCK.value)),
         STAGES=RING_BYTES // ((rows + columns) * slices * 128),
-        MODE=mode,
     )

@@ -9,7 +9,8 @@ from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from . import guard, pack, pipeline, pipeline_hopper
 from .pack import Packed
-from .tiles import count_tiles, segment_counts
+from .costs import segment_counts
+from .tiles import count_tiles
 
 Multiplier = Callable[[Product, Packed, Packed, int], Launch]
 

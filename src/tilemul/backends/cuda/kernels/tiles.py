@@ -1,6 +1,5 @@
 """What kernels share: finding a program's matrix and tile, and writing a result."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +7,8 @@ import triton
 import triton.language as tl
 
 from ....layout import ALIGNMENT, DType, ceil_div
-from ....problem import Operand, Product, Slot
-from ..gpu import Gpu
-from ..launch import Factor, Multiple, Pointer
+from ....problem import Operand, Problem, Product, Slot
+from ..launch import Factor, Multiple, Pointer, element_type
 
 SEGMENT_STEP = 64  # segments of a sum are multiples of this, which keeps their loads aligned
 
@@ -24,26 +22,37 @@ class View(NamedTuple):
     column: Any
     rows: Any
     columns: Any
+    row_major: Any  # compiled in: whether a row lies along memory
 
 
-def view(x: Operand, rows: int, columns: int) -> View:
-    """Tells the compiler that it may use the widest loads, if every one would be whole."""
-    if x.row == 1 and x.column != 1:
-        start, batch, column, row, columns_, rows_ = view(x.T, columns, rows)
-        return View(start, batch, row, column, rows_, columns_)
-    width = ALIGNMENT // x.dtype.itemsize
+def view(x: Operand, rows: int, columns: int, width: int | None = None) -> View:
+    """Tells the compiler that it may move `width` elements at once, if they are always aligned.
+
+    The default is as many as the widest load holds.
+    """
+    if x.row and (abs(x.row) < abs(x.column) or not x.column):
+        start, batch, column, row, columns_, rows_, _ = view(x.T, columns, rows, width)
+        return View(start, batch, row, column, rows_, columns_, tl.constexpr(False))
+    width = width or ALIGNMENT // x.dtype.itemsize
     wide = (
-        x.column == 1
+        width > 1
+        and x.column == 1
         and x.aligned
         and x.offset % ALIGNMENT == 0
         and not any(count % width for count in (*x.batch, x.row, columns))
     )
+
+    def hinted(count: int) -> int | Multiple:
+        return Multiple(count, width) if wide else count
+
     start = Pointer(x.slot, x.offset, x.dtype, wide)
     column = tl.constexpr(1) if x.column == 1 else x.column
-    if not wide:
-        return View(start, x.batch, x.row, column, rows, columns)
-    batch = tuple(Multiple(stride, width) for stride in x.batch)
-    return View(start, batch, Multiple(x.row, width), column, rows, Multiple(columns, width))
+    batch = tuple(map(hinted, x.batch))
+    return View(start, batch, hinted(x.row), column, rows, hinted(columns), tl.constexpr(True))
+
+
+def is_wide(x: View) -> bool:
+    return x.start.aligned
 
 
 def input_views(p: Product) -> tuple[View, View]:
@@ -62,15 +71,6 @@ class Segments(NamedTuple):
 def segments_of(p: Product) -> Segments:
     count = p.batch[-1] if p.whole_k else 1
     return Segments(count, Multiple(ceil_div(p.k, SEGMENT_STEP) * SEGMENT_STEP, SEGMENT_STEP))
-
-
-def segment_counts(p: Product, tiles: int, gpu: Gpu, shortest: int) -> Iterator[int]:
-    """Numbers of segments worth trying, where `tiles` alone leave multiprocessors idle."""
-    yield 1
-    for programs in (gpu.processors, 2 * gpu.processors, 4 * gpu.processors):
-        count = min(programs // tiles, p.k // shortest)
-        if count > 1:
-            yield count
 
 
 def accumulator(p: Product) -> DType:
@@ -95,6 +95,20 @@ def factors_of(p: Product) -> Factors:
         Factor(Slot.ALPHA, dtype) if p.scales or p.adds else absent,
         Factor(Slot.BETA, dtype) if p.adds else absent,
     )
+
+
+def product_arguments(p: Product, result_width: int | None = None) -> dict[str, Any]:
+    """What every kernel that multiplies the operands as they lie is given."""
+    a, b = input_views(p)
+    return {
+        "a": a,
+        "b": b,
+        "c": view(p.c, p.m, p.n, result_width),
+        "batch": p.batch,
+        "segments": segments_of(p),
+        "factors": factors_of(p),
+        "SUM": element_type(accumulator(p)),
+    }
 
 
 @triton.jit
@@ -137,13 +151,13 @@ def locate_tile(
     return tile // (down * across), (band + within % height) * ROWS, within // height * COLUMNS
 
 
-def count_tiles(p: Product, rows: int, columns: int) -> int:
+def count_tiles(p: Problem, rows: int, columns: int) -> int:
     return p.matrices * ceil_div(p.m, rows) * ceil_div(p.n, columns)
 
 
 @triton.jit
 def addresses(start: tl.tensor, x: View, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    return start + rows.to(tl.int64) * x.row + columns.to(tl.int64) * x.column
+    return start + tl.cast(rows, tl.int64) * x.row + tl.cast(columns, tl.int64) * x.column
 
 
 @triton.jit

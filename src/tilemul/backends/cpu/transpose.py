@@ -1,0 +1,136 @@
+"""Transposes on the CPU: NumPy's copies, in blocks that fit the cache, on every core."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ... import inplace
+
+_BLOCK_BYTES = 256 << 10
+_THREADED_BYTES = 4 << 20  # under this, starting threads costs more than they save
+_MOST_THREADS = 16  # memory is saturated before that
+
+
+def _each(function: Callable[[Any], None], items: Iterable[Any], size: int) -> None:
+    """NumPy copies without the GIL. A pool for each call is safe across forks."""
+    items = list(items)
+    threads = min(os.cpu_count() or 1, _MOST_THREADS, size // _THREADED_BYTES)
+
+    def share(first: int) -> None:
+        count = -(-len(items) // max(threads, 1))
+        for item in items[first * count : (first + 1) * count]:
+            function(item)
+
+    if threads <= 1:
+        return share(0)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(share, range(threads)))
+
+
+def _blocks(shape: tuple[int, ...], itemsize: int) -> Iterable[tuple[slice, ...]]:
+    """Blocks that are about square in the last two axes, where those are large."""
+    room = _BLOCK_BYTES // itemsize
+    side = 1 << room.bit_length() // 2
+    steps = [min(shape[-1], max(side, room // shape[-2]))]
+    for size in reversed(shape[:-1]):
+        room //= steps[0]
+        steps.insert(0, max(1, min(size, room)))
+    cuts = (
+        [slice(i, i + step) for i in range(0, n, step)]
+        for n, step in zip(shape, steps, strict=True)
+    )
+    return itertools.product(*cuts)
+
+
+def _staged(block: np.ndarray) -> np.ndarray:
+    """The block in cache, read along its memory. Its rows are padded to spread over cache sets."""
+    if min(block.shape[-2:]) < 32 or abs(block.strides[-2]) >= abs(block.strides[-1]):
+        return block
+    *batch, rows, columns = block.shape
+    pitch = rows + 64 // block.itemsize
+    staged = np.empty((*batch, columns, pitch), block.dtype)[..., :rows].swapaxes(-1, -2)
+    staged[...] = block
+    return staged
+
+
+def copy(source: np.ndarray, target: np.ndarray, conj: bool = False) -> None:
+    if np.may_share_memory(source, target):
+        source = source.copy("K")
+
+    def move(index: tuple[slice, ...]) -> None:
+        block, place = _staged(source[index]), target[index]
+        if conj:
+            np.conjugate(block, out=place)
+        elif block.shape[-1] <= 8 < block.shape[-2]:  # NumPy's inner loop would be that short
+            for column in range(block.shape[-1]):
+                place[..., column] = block[..., column]
+        else:
+            place[...] = block
+
+    _each(move, _blocks(target.shape, target.itemsize), target.nbytes)
+
+
+def square_in_place(x: np.ndarray) -> None:
+    def swap(index: tuple[slice, ...]) -> None:
+        *batch, rows, columns = index
+        mirror = (*batch, columns, rows)
+        one, other = (
+            np.array(_staged(x[i].swapaxes(-1, -2)), copy=True, order="C") for i in (index, mirror)
+        )
+        x[mirror], x[index] = one, other
+
+    side = int((_BLOCK_BYTES // x.itemsize) ** 0.5)
+    cuts = [slice(i, i + side) for i in range(0, x.shape[-1], side)]
+    # Matrices smaller than a block go several at a time.
+    stacks = _blocks((*x.shape[:-2], min(x.shape[-1], side), min(x.shape[-1], side)), x.itemsize)
+    batches = list({str(index[:-2]): index[:-2] for index in stacks}.values())
+    pairs = itertools.combinations_with_replacement(cuts, 2)
+    _each(swap, ((*batch, *pair) for pair, batch in itertools.product(pairs, batches)), x.nbytes)
+
+
+def rectangle_in_place(x: np.ndarray) -> None:
+    m, n = x.shape[-2:]
+    steps, scratch_size = inplace.schedule(x.size // (m * n), m, n, x.itemsize)
+    data, scratch = x.reshape(-1, copy=False), np.empty(scratch_size, x.dtype)
+
+    def block(where: inplace.Block, shape: tuple[int, ...]) -> np.ndarray:
+        start = (scratch if where.in_scratch else data)[where.start :]
+        return as_strided(start, shape, [stride * x.itemsize for stride in where.strides])
+
+    for step in steps:
+        if isinstance(step, inplace.Move):
+            copy(block(step.source, step.shape), block(step.target, step.shape))
+        else:
+            _move_chunks(step, data, scratch)
+
+
+def _move_chunks(step: inplace.Deal | inplace.Sort, data: np.ndarray, scratch: np.ndarray) -> None:
+    start, count, height, width, spare = step.panels
+    rows = data[start : start + width * (count * height + spare)].reshape(width, -1)
+    slots = rows[:, : count * height].reshape(width, count, height, copy=False)
+    if isinstance(step, inplace.Deal):
+        places = divmod(step.panel * width + (step.panel + np.arange(width) * count) % width, count)
+        held = scratch[: width * height].reshape(width, height)
+        batch = max(1, _BLOCK_BYTES // held[0].nbytes)
+        for part in (slice(i, i + batch) for i in range(0, width, batch)):
+            index = tuple(place[part] if batch > 1 else place[part.start] for place in places)
+            if step.undo:
+                held[part] = slots[index]
+            else:
+                slots[index] = held[part]
+        return
+
+    def sort(index: tuple[slice, ...]) -> None:
+        places = np.arange(width)[index[0], None]
+        final = np.arange(count) * width + places
+        ends = [
+            (*divmod(slot, count), index[1]) for slot in (final, final % count * width + places)
+        ]
+        slots[ends[step.undo]] = slots[ends[not step.undo]]
+
+    _each(sort, _blocks((width, height), count * data.itemsize), rows.nbytes)

@@ -1,0 +1,150 @@
+"""The transpose through a shared-memory tile, for any strides. Square matrices also in place.
+
+A program reads a tile with its lanes along the source's memory, passes it through shared memory,
+and writes it with its lanes along the target's. Where rows are aligned, each thread moves 16 bytes
+at a time, and turns blocks of narrow elements in its registers.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from ....layout import ALIGNMENT, ceil_div, round_up
+from ....problem import Copy, InPlace, Operand
+from ..gpu import Gpu
+from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
+from .costs import memory_seconds
+from .layouts import blocked, indices, power_of_two, wait_for_warps
+from .tiles import View, addresses, count_tiles, is_wide, locate_tile, matrix_start, view
+from .words import conjugated, in_words, parts
+
+# By element size: rows, columns and warps of a tile.
+TILES = {1: (128, 128, 8), 2: (64, 128, 8), 4: (64, 64, 8), 8: (32, 64, 8), 16: (32, 32, 8)}
+
+
+@gluon.jit
+def tile_at(
+    x: View,
+    start: gl.tensor,
+    row: gl.tensor,
+    column: gl.tensor,
+    SHAPE: gl.tuple,
+    LAYOUT: gl.constexpr,
+) -> tuple[gl.tensor, gl.tensor]:
+    """The addresses of a tile's words, and which of them lie inside the matrix."""
+    rows, columns = row + indices(SHAPE[0], 0, LAYOUT), column + indices(SHAPE[1], 1, LAYOUT)
+    where = addresses(start, x, rows, columns) + indices(SHAPE[2], 2, LAYOUT)
+    if SHAPE[2] == 2:
+        where = gl.multiple_of(where, [16, 16, 16])
+    return where, (rows < x.rows) & (columns < x.columns)
+
+
+@gluon.jit
+def transpose_tiles(
+    a: View,
+    c: View,
+    batch: gl.tuple,
+    CONJ: gl.constexpr,
+    SHAPE: gl.tuple,
+    READ: gl.constexpr,
+    WRITE: gl.constexpr,
+) -> None:
+    index, row, column = locate_tile(gl.program_id(0), c, SHAPE[0], SHAPE[1])
+    source, present = tile_at(a, matrix_start(a, batch, index), row, column, SHAPE, READ)
+    words = gl.convert_layout(gl.load(source, present), WRITE)
+    if CONJ:
+        words = conjugated(words, indices(SHAPE[2], 2, WRITE) == SHAPE[2] - 1)
+    target, inside = tile_at(c, matrix_start(c, batch, index), row, column, SHAPE, WRITE)
+    gl.store(target, words, inside)
+
+
+@gluon.jit
+def swap_tiles(
+    a: View, c: View, batch: gl.tuple, SHAPE: gl.tuple, READ: gl.constexpr, WRITE: gl.constexpr
+) -> None:
+    """`a` is `c` transposed. A program owns tile (i, j) and its mirror image (j, i)."""
+    side = gl.cdiv(c.rows, SHAPE[0])
+    reach = side // 2 + 1  # j runs from i halfway round, so that each pair is met once
+    program = gl.program_id(0)
+    index, i, ahead = program // reach // side, program // reach % side, program % reach
+    if (2 * ahead < side) | (i < ahead):
+        start = matrix_start(c, batch, index)
+        row, column = i * SHAPE[0], (i + ahead) % side * SHAPE[0]
+        first, first_present = tile_at(a, start, row, column, SHAPE, READ)
+        second, second_present = tile_at(a, start, column, row, SHAPE, READ)
+        one, other = gl.load(first, first_present), gl.load(second, second_present)
+        one, other = gl.convert_layout(one, WRITE), gl.convert_layout(other, WRITE)
+        wait_for_warps()
+        target, inside = tile_at(c, start, row, column, SHAPE, WRITE)
+        gl.store(target, one, inside)
+        target, inside = tile_at(c, start, column, row, SHAPE, WRITE)
+        gl.store(target, other, inside & (ahead > 0))
+
+
+def _layout(x: View, size: int, shape: tuple[int, int, int], warps: int) -> Any:
+    fast, slow = (1, 0) if x.row_major.value else (0, 1)
+    own = [1, 1, shape[2]]
+    if is_wide(x):
+        own[fast] = ALIGNMENT // size
+    own[slow] = max(4 // size, 1)  # so that shared memory is written in whole words
+    return blocked(shape, own, (2, fast, slow) if shape[2] > 1 else (fast, slow, 2), warps)
+
+
+def _launch(
+    kernel: Any, programs: int, p: Copy | InPlace, source: Operand, tile: tuple[int, int, int]
+) -> Launch:
+    rows, columns, warps = tile
+    a, c = (view(in_words(x), p.m, p.n) for x in (source, p.c))
+    shape, size = (rows, columns, parts(p.c.dtype)), p.c.dtype.itemsize
+    return Launch.of(
+        kernel,
+        programs,
+        warps=warps,
+        a=a,
+        c=c,
+        batch=p.batch,
+        CONJ=isinstance(p, Copy) and p.conj,
+        SHAPE=shape,
+        READ=_layout(a, size, shape, warps),
+        WRITE=_layout(c, size, shape, warps),
+    )
+
+
+def launches(tile: tuple[int, int, int], p: Copy, scratch: Scratch) -> list[Launch]:
+    return [_launch(transpose_tiles, count_tiles(p, *tile[:2]), p, p.a, tile)]
+
+
+def swap_launches(tile: tuple[int, int, int], p: InPlace, scratch: Scratch) -> list[Launch]:
+    side = ceil_div(p.m, tile[0])
+    return [_launch(swap_tiles, p.matrices * side * (side // 2 + 1), p, p.c.T, tile)]
+
+
+def _fitted(p: Copy | InPlace) -> tuple[int, int, int]:
+    """The usual tile, reshaped for a matrix that is smaller one way or both."""
+    rows, columns, warps = TILES[p.c.dtype.itemsize]
+    if not all(is_wide(view(in_words(x), p.m, p.n)) for x in p.operands):
+        rows, columns = min(rows, 64), min(columns, 64)  # each element takes a register
+    area = rows * columns
+    tall, wide = (max(32, power_of_two(size)) for size in (p.m, p.n))
+    rows = min(tall, max(rows, area // wide))
+    columns = min(wide, area // rows)
+    return rows, columns, max(2, warps * rows * columns // area)
+
+
+def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
+    tile = _fitted(p)
+    filled = p.m * p.n / (round_up(p.m, tile[0]) * round_up(p.n, tile[1]))
+    wide = all(is_wide(view(x, p.m, p.n)) for x in p.operands)
+    share = 0.95 if wide else {1: 0.4, 2: 0.65}.get(p.c.dtype.itemsize, 0.85)
+    seconds = memory_seconds(p, gpu) / (share * min(1, 1.5 * filled))
+    yield Route(LAUNCH_SECONDS + seconds, partial(launches, tile))
+
+
+def swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
+    if p.m == p.n:
+        rows, columns, warps = _fitted(p)
+        tile = (min(rows, columns), min(rows, columns), warps)
+        yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9, partial(swap_launches, tile))

@@ -1,0 +1,35 @@
+"""What the kernels that only move data share. They see an element as one or two integers."""
+
+from dataclasses import replace
+
+import numpy as np
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from ....layout import DType
+from ....problem import Operand
+
+SIZES = (1, 2, 4, 8, 16)
+SECTOR = 32  # bytes; memory is written in these, and one that is part written costs a read
+
+
+def word_type(size: int) -> DType:
+    return np.dtype(f"u{min(size, 8)}")
+
+
+def parts(dtype: DType) -> int:
+    return 2 if dtype.itemsize == 16 else 1
+
+
+def in_words(x: Operand) -> Operand:
+    """The same memory as unsigned integers. A 16-byte element is the first of a pair."""
+    scale = parts(x.dtype)
+    batch = tuple(scale * stride for stride in x.batch)
+    dtype = word_type(x.dtype.itemsize)
+    return replace(x, dtype=dtype, batch=batch, row=scale * x.row, column=scale * x.column)
+
+
+@gluon.jit
+def conjugated(words: gl.tensor, is_last_part: gl.tensor) -> gl.tensor:
+    """The imaginary part's sign is the top bit of a complex number's last 8 bytes."""
+    return words ^ (is_last_part.to(gl.uint64) << 63)

@@ -1,0 +1,62 @@
+"""Lets Triton's interpreter run Gluon kernels, by dropping their layouts.
+
+That checks a kernel's indices, masks and arithmetic. Layouts are checked by the compiler, and
+barriers only on a GPU. Hopper's own instructions are not covered.
+"""
+
+import numpy as np
+import triton
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+SAME_IN_BOTH = """cast cdiv expand_dims gather join load max max_contiguous maximum min minimum
+multiple_of num_programs program_id ravel split static_range store sum where"""
+
+
+class Shared:
+    def __init__(self, values=None):
+        self.values = values
+
+    def store(self, values):
+        self.values = values
+
+    def load(self, layout):
+        return self.values
+
+    def permute(self, order):
+        return Shared(tl.permute(self.values, order))
+
+
+def shuffle(ptx, constraints, arguments, dtype, is_pure, pack):
+    """Both kernels that shuffle have the lanes as their last axis."""
+    bits, operand = arguments
+    operand = int(getattr(operand, "value", operand))
+    lanes = np.arange(32) ^ operand if "bfly" in str(ptx) else np.full(32, operand)
+    return tl.tensor(TensorHandle(bits.handle.data[..., lanes], dtype), bits.type)
+
+
+def splat(builder, kind, scalar):
+    """The interpreter's own turns the result of comparing two scalars back into their type."""
+    return TensorHandle(np.full(kind.shape, scalar.data[0]), scalar.dtype.scalar)
+
+
+def jit(function):
+    function.__globals__["tl"] = tl  # the interpreter patches the language that it finds there
+    return triton.jit(function)
+
+
+def install():
+    gluon.jit = jit
+    InterpreterBuilder.create_splat = splat
+    for name in SAME_IN_BOTH.split():
+        setattr(gl, name, lambda *args, name=name, **kwargs: getattr(tl, name)(*args, **kwargs))
+    gl.to_tensor = lambda value: tl.full((), value, tl.int64)
+    gl.arange = lambda start, end, layout: tl.arange(start, end)
+    gl.zeros = lambda shape, dtype, layout: tl.zeros(shape, dtype)
+    gl.convert_layout = lambda values, layout, assert_trivial=False: values
+    gl.allocate_shared_memory = lambda dtype, shape, layout: Shared()
+    gl.inline_asm_elementwise = shuffle
+    gl.barrier = lambda: None
+    tl.block_type.layout = None
