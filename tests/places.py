@@ -1,5 +1,6 @@
 """Everywhere a test can put an array: a framework and a back end."""
 
+import importlib.metadata
 import importlib.util
 from functools import cache
 
@@ -26,7 +27,8 @@ def why_missing(need):
             return why_missing("triton")
         version = tuple(map(int, importlib.metadata.version("triton").split(".")[:2]))
         return None if version >= (3, 9) else "the interpreter needs Triton 3.9"
-    return None if importlib.util.find_spec(need) else f"{need} is not installed"
+    found = importlib.util.find_spec(need.partition(".")[0]) and importlib.util.find_spec(need)
+    return None if found else f"{need} is not installed"
 
 
 def skip_without(*needs):

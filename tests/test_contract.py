@@ -84,6 +84,18 @@ def test_error_on_hard_data(float32_route, rng, data, side):
     assert_as_good_as_plain(c, a, b)
 
 
+@pytest.mark.parametrize("k", [16, 64, 128])
+@pytest.mark.parametrize("data", ["uniform", "softmax", "one term dominates"])
+def test_error_in_short_sums(float32_route, rng, data, k):
+    a, b = rng.random((M, k), np.float32), rng.random((k, N), np.float32)
+    if data == "softmax":
+        a = softmax(8 * normal(rng, M, k))
+    elif data == "one term dominates":
+        a *= np.float32(2) ** -np.linspace(8, 28, M, dtype=np.float32)[:, None]
+        a[np.arange(M), rng.integers(k, size=M)] = 1
+    assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
+
+
 def test_uniform_256(float32_route, rng):
     a, b = rng.random((2, 256, 256), np.float32)
     assert_product(float32_route.matmul(a, b), a, b)

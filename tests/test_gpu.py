@@ -55,8 +55,7 @@ def test_more_matrices_than_a_grid_axis_holds(torch_gpu, kernel):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_offsets_do_not_wrap(torch_gpu, kernel):
-    if torch_gpu.cuda.get_device_properties(0).total_memory < 30e9:
-        pytest.skip("needs 30 GB on the GPU")
+    needs_gigabytes(torch_gpu, 30)
     a, x = torch_gpu.randn(12347, 174000, device="cuda"), torch_gpu.randn(174000, 1, device="cuda")
     assert_close(tm.matmul(a, x, kernel=kernel)[-50:], a[-50:], x)
     y = x[:12347].T
@@ -161,3 +160,63 @@ np.save("c.npy", tm.matmul(a, a, kernel="split"))
 """.replace('"a.npy"', repr(str(tmp_path / "a.npy"))).replace('"c.npy"', repr(str(tmp_path / "c")))
     subprocess.run([sys.executable, "-c", program], check=True)
     assert_product(np.load(tmp_path / "c.npy"), a, a)
+
+
+def needs_gigabytes(torch, count):
+    if torch.cuda.get_device_properties(0).total_memory < count * 1e9:
+        pytest.skip(f"needs {count} GB on the GPU")
+
+
+@pytest.mark.parametrize("kernel", ["tiny", "stream"])
+def test_skinny_kernels_past_the_grid_and_32_bits(torch_gpu, kernel):
+    needs_gigabytes(torch_gpu, 30)
+    a = torch_gpu.randn(70_001, 3, 3, device="cuda")
+    assert_close(tm.matmul(a, a, kernel=kernel), a, a)
+    flat = torch_gpu.randn(2**31 + 2**20, device="cuda", dtype=torch_gpu.float16)
+    for a, b in [
+        (flat.view(-1, 4), flat[:8].view(4, 2)),
+        (flat.view(-1, 4, 8), flat.view(-1, 8, 4)[..., :1]),
+    ]:
+        c = tm.matmul(a, b, kernel=kernel, dtype="float32")
+        for end in (slice(None, 99), slice(-99, None)):
+            assert_close(c[end], a[end], b[end] if b.ndim == 3 else b)
+        del c
+
+
+def test_sums_and_vectors_longer_than_32_bits(torch_gpu):
+    needs_gigabytes(torch_gpu, 30)
+    x = torch_gpu.zeros(2**31 + 5, device="cuda", dtype=torch_gpu.int8)
+    x[3], x[-1] = 2, 3
+    assert tm.matmul(x, x, dtype="int32").item() == 13
+    assert tm.matmul(x[3:4, None], x[None])[0, -2:].tolist() == [0, 6]
+    assert tm.matmul(x[:, None], x[None, 3:4])[-2:, 0].tolist() == [0, 6]
+
+
+@pytest.mark.parametrize("kernel", [None, "shared", "shuffle"])
+def test_a_transpose_longer_than_a_grid_axis(torch_gpu, kernel):
+    a = torch_gpu.randn(1_048_561, 4, device="cuda")
+    assert torch_gpu.equal(tm.transpose(a, kernel=kernel), a.T)
+
+
+@pytest.mark.parametrize(
+    "shape", [(46400, 46400), (46343, 46349), (2**30 + 1, 2), (2**25 + 1, 8, 8)]
+)
+def test_transposes_past_32_bits(torch_gpu, shape):
+    needs_gigabytes(torch_gpu, 30)
+    a = torch_gpu.randint(0, 127, shape, device="cuda", dtype=torch_gpu.int8)
+    expected = a.mT.contiguous()
+    assert torch_gpu.equal(tm.transpose(a), expected)
+    torch_gpu.cuda.reset_peak_memory_stats()
+    before = torch_gpu.cuda.memory_allocated()
+    result = tm.transpose_inplace(a)
+    assert torch_gpu.cuda.max_memory_allocated() - before < 0.05 * a.nbytes
+    assert result.data_ptr() == a.data_ptr()
+    assert torch_gpu.equal(result, expected)
+
+
+def test_bfloat16_keeps_partial_sums_in_float32(torch_gpu):
+    a = torch_gpu.randn(512, 14336, device="cuda").bfloat16()
+    b = torch_gpu.randn(14336, 4096, device="cuda").bfloat16()
+    for columns in (b, b[:, :16]):  # the second is split along k
+        exact = a.double() @ columns.double()
+        assert ((tm.matmul(a, columns) - exact).abs() <= 2**-8 * exact.abs() + 1e-3).all()

@@ -190,16 +190,15 @@ class DeviceCall(Call):
         problem = replace(self.problem, aliased=aliased)
         return cuda.plan_on(self.device, problem, self.request.kernel, thrift)
 
+    def _load(self, aliased: bool, thrift: int) -> tuple[Any, Any]:
+        """The program, and the allocator of its scratch if it needs any."""
+        plan = self._plan(aliased, thrift)
+        size, byte = plan.scratch_bytes, np.dtype(np.uint8)
+        allocate = size and self.framework.allocator((size,), byte, self.ordinal)
+        return self.programs.setdefault((aliased, thrift), (self.device.load(plan), allocate))
+
     def _launch(self, aliased: bool, values: tuple[Any, ...], thrift: int = 0) -> None:
-        try:
-            program, allocate = self.programs[aliased, thrift]
-        except KeyError:
-            plan = self._plan(aliased, thrift)
-            allocate = plan.scratch_bytes and self.framework.allocator(
-                (plan.scratch_bytes,), np.dtype(np.uint8), self.ordinal
-            )
-            program = self.device.load(plan)
-            self.programs[aliased, thrift] = program, allocate
+        program, allocate = self.programs.get((aliased, thrift)) or self._load(aliased, thrift)
         try:
             # The allocator orders its reuse by stream, so scratch may be dropped once enqueued.
             _scratch, address = allocate() if allocate else (None, 0)

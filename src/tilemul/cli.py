@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
     bench.add_argument("--backend", choices=BACKENDS)
     bench.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    bench.add_argument("--seconds", type=float, default=0.4, help="for each contender and case")
+    bench.add_argument("--seconds", type=float, default=2, help="for each contender and case")
     bench.add_argument("--json", type=Path, metavar="FILE")
     bench.add_argument("--plot", type=Path, metavar="FILE", help="needs the `plot` extra")
     bench.set_defaults(run=_bench)
@@ -124,11 +124,12 @@ def _bench(options: argparse.Namespace) -> None:
     device = BACKENDS["cuda" if arrays.on_gpu else options.backend or "cpu"].describe()[0]
     title = f"{arrays.name} arrays; {device}"
     cases = [case for suite in suites for case in SUITES[suite]]
-    progress = Console(stderr=True)
-    rows = [
-        run.measure(case, arrays, options.backend, options.peers, options.seconds)
-        for case in track(cases, "timing", console=progress, transient=True, auto_refresh=False)
-    ]
+    quiet = not sys.stderr.isatty()
+    # A bar that redrew itself from a thread would disturb the timing.
+    steps = track(
+        cases, console=Console(stderr=True), transient=True, auto_refresh=False, disable=quiet
+    )
+    rows = [run.measure(x, arrays, options.backend, options.peers, options.seconds) for x in steps]
     Console(width=None if sys.stdout.isatty() else 200).print(report.table(rows, title))
     if options.json:
         report.write_json(rows, title, options.json)

@@ -48,6 +48,13 @@ class Layout(NamedTuple):
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return self.size == 0 or all(n == 1 or stride == dense for n, stride, dense in axes)
 
+    @property
+    def is_packed(self) -> bool:
+        """Dense in some order of the axes."""
+        order = memory_order(self.strides)
+        shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
+        return Layout(shape, strides, self.dtype).is_dense
+
     def span(self) -> tuple[int, int]:
         """The bytes [low, high) that hold the elements, counted from the first element."""
         if self.size == 0:

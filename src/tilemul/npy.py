@@ -15,8 +15,8 @@ def read(path: Path) -> np.ndarray:
     except ValueError as error:
         cause = str(error)
         for sign, plain in (
-            ("magic string", "it is not a .npy file, as numpy.save writes"),
             ("EOF", "it is cut off"),
+            ("magic string", "it is not a .npy file, as numpy.save writes"),
             ("greater than file size", "it is cut off"),
             ("Python objects", "it holds Python objects, which tilemul never unpickles"),
         ):

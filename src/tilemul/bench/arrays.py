@@ -29,7 +29,7 @@ class Arrays:
         self.on_gpu = self.xp is not np
         (self.xp.manual_seed if self.name == "torch" else self.xp.random.seed)(0)
 
-    def wait(self) -> None:
+    def wait(self, result: Any = None) -> None:
         if self.name == "torch":
             self.xp.cuda.synchronize()
         elif self.name == "cupy":
@@ -40,6 +40,12 @@ class Arrays:
 
     def cast(self, array: Any, dtype: str) -> Any:
         return self.xp.asarray(array, dtype=self.dtype(dtype))
+
+    def copy(self, array: Any) -> Any:
+        """Dense, with the last axis along memory."""
+        result = self.empty(tuple(array.shape), dtypes.resolve(array.dtype).name)
+        result[...] = array
+        return result
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         return self.xp.empty(shape, dtype=self.dtype(dtype), **self.where)
@@ -53,8 +59,10 @@ class Arrays:
         x = self._random("rand" if data == "uniform" else "randn", *shape)
         if dtypes.resolve(dtype).kind in "iu":
             x = x * 20
-        elif data == "softmax":  # so peaked that most of a row is too small for float16 slices
-            x = xp.exp(8 * (x - xp.amax(x, -1)[..., None]))
+        elif dtypes.resolve(dtype).kind == "c":
+            x = x + 1j * self._random("randn", *shape)
+        elif data.endswith("softmax"):  # most of a peaked row is too small for float16 slices
+            x = xp.exp((2 if data == "softmax" else 8) * (x - xp.amax(x, -1)[..., None]))
             x = x / x.sum(-1)[..., None]
         elif data == "triangular":
             x = xp.tril(x)
@@ -67,7 +75,7 @@ class Arrays:
         if layout == "dense" or x.ndim < 2:
             return x
         *batch, rows, columns = x.shape
-        name = str(x.dtype).removeprefix("torch.")
+        name = dtypes.resolve(x.dtype).name
         if layout == "transposed":
             copy = self.empty((*batch, columns, rows), name).swapaxes(-1, -2)
         else:

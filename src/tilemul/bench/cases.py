@@ -1,50 +1,97 @@
 """What is measured. A suite is a list of rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Case:
     operation: str
-    sizes: tuple[int, ...]  # m, k, n for a product
+    sizes: tuple[int, ...]  # m, k, n for a product; rows and columns for a transpose
     dtype: str = "float32"
     batch: int | None = None
     data: str = "normal"  # see Arrays.make
     layout: str = "dense"  # see Arrays.lay_out
     kernel: str | None = None
-    precision: str = "auto"
 
     def __str__(self) -> str:
         batch = f"{self.batch:,} of " if self.batch else ""
         words = [self.operation, batch + " x ".join(map(str, self.sizes)), self.dtype]
         words += [
             getattr(self, option)
-            for option in ("data", "layout", "kernel", "precision")
+            for option in ("data", "layout", "kernel")
             if getattr(self, option) != getattr(Case, option)
         ]
         return ", ".join(words)
 
 
-def square(n: int, **options: str) -> Case:
-    return Case("matmul", (n, n, n), batch=None, **options)
+def square(n: int, **options: Any) -> Case:
+    return Case("matmul", (n, n, n), **options)
 
+
+_LAYOUTS = [{"layout": x} for x in ("a transposed", "b transposed", "padded")]
+_DATA = [{"data": x} for x in ("softmax", "peaked softmax", "triangular", "scaled rows")]
+_BY_SIZE = ("int8", "float16", "float32", "float64", "complex128")
+_SKINNY = [
+    (20_000_000, 3, 3),
+    (4_000_000, 16, 16),
+    (8, 8_000_000, 8),
+    (32, 2_000_000, 32),
+    (8192, 8192, 8),
+]
 
 SUITES: dict[str, list[Case]] = {
     "demo": [square(2048)],
     "float32": [square(n) for n in (1024, 2048, 4096, 8001, 8192, 16384)],
-    "small": [square(n) for n in (3, 16, 64, 100, 128, 256, 384, 512)],
-    "inputs": [
-        square(n, **option)
-        for n in (2048, 4096, 8192)
-        for option in (
-            {},
-            {"layout": "a transposed"},
-            {"layout": "b transposed"},
-            {"layout": "padded"},
-            {"data": "softmax"},
-            {"data": "triangular"},
-            {"data": "scaled rows"},
-        )
+    "small": [square(n) for n in (3, 16, 100, 256, 384, 512)],
+    "inputs": [square(n, **x) for n in (2048, 4096, 8192) for x in ({}, *_LAYOUTS, *_DATA)],
+    "accuracy": [square(n, data=x) for n in (512, 1024, 4096) for x in ("normal", "uniform")],
+    "kernels": [
+        *(square(4096, kernel=x) for x in ("shuffle", "shared", "fma", "split-portable", "split")),
+        *(Case("transpose", (4096, 4096), kernel=x) for x in ("shuffle", "shared")),
     ],
-    "accuracy": [square(n, data=data) for n in (512, 1024, 4096) for data in ("normal", "uniform")],
+    "padding": [
+        Case(operation, sizes, dtype, layout=layout)
+        for operation, sizes, dtype in (
+            ("matmul", (8001, 8001, 8001), "float32"),
+            ("gemv", (8001, 8001, 1), "float32"),
+            ("ger", (8001, 1, 8001), "float32"),
+            ("transpose", (8001, 8001), "float32"),
+        )
+        for layout in ("dense", "padded")
+    ],
+    "transpose": [
+        *(Case("transpose", (n, n), dtype) for n in (16384, 8001) for dtype in _BY_SIZE),
+        *(
+            Case("transpose", sizes, dtype, batch)
+            for dtype in ("float32", "int8")
+            for sizes, batch in (
+                ((30_000_000, 3), None),
+                ((3, 30_000_000), None),
+                ((8, 8), 2_000_000),
+                ((3, 3), 8_000_000),
+            )
+        ),
+    ],
+    "inplace": [
+        Case("transpose_inplace", sizes)
+        for sizes in ((16384, 16384), (8001, 8001), (12000, 8000), (8001, 12007), (30_000_000, 3))
+    ],
+    "batched": [square(d, batch=2**25 // d**2) for d in (2, 3, 4, 5, 8, 9, 16, 32, 64)],
+    "skinny": [
+        *(
+            Case("matmul", x, dtype)
+            for dtype in ("float32", "bfloat16", "float64")
+            for x in _SKINNY
+        ),
+        *(
+            Case(operation, sizes, layout=layout)
+            for n in (8001, 16384)
+            for operation, sizes, layouts in (
+                ("gemv", (n, n, 1), ("dense", "padded", "a transposed")),
+                ("ger", (n, 1, n), ("dense", "padded")),
+            )
+            for layout in layouts
+        ),
+    ],
 }

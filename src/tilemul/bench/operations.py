@@ -1,11 +1,12 @@
 """For each operation: its operands, tilemul's call, and the check of a result."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from .. import api
+from .. import api, calls
+from ..rules import Move, Multiply, Request
 from .arrays import Arrays
 from .cases import Case
 
@@ -13,56 +14,131 @@ _ROUNDING = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64":
 _CHECKED_ROWS = 512
 
 
-class Matmul:
+class Operation(ABC):
+    flops = 0
+    bytes: int  # the least that must be read and written
+
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         self.case, self.arrays = case, arrays
-        self.options = {"backend": backend, "kernel": case.kernel, "precision": case.precision}
-        self.operands = self.make_operands()
-        batch = case.batch or 1
-        m, k, n = case.sizes
-        self.flops = 2 * batch * m * k * n
-        self.bytes = batch * (m * k + k * n + m * n) * self.operands[0].itemsize
+        self.options: dict[str, Any] = {"backend": backend, "kernel": case.kernel}
+        self.operands: tuple[Any, ...] = ()
 
-    def make_operands(self) -> tuple[Any, ...]:
-        case, arrays = self.case, self.arrays
-        m, k, n = case.sizes
-        batch = (case.batch,) if case.batch else ()
-        b_data = case.data if case.data in ("uniform", "triangular") else "normal"
-        a = arrays.make((*batch, m, k), case.dtype, case.data)
-        b = arrays.make((*batch, k, n), case.dtype, b_data)
-        only, _, layout = case.layout.rpartition(" ")
-        return tuple(
-            arrays.lay_out(x, layout) if only in ("", name) else x
-            for name, x in (("a", a), ("b", b))
-        )
+    def make(self, name: str, rows: int, columns: int, data: str = "normal") -> Any:
+        batch = (self.case.batch,) if self.case.batch else ()
+        x = self.arrays.make((*batch, rows, columns), self.case.dtype, data)
+        only, _, layout = self.case.layout.rpartition(" ")
+        return self.arrays.lay_out(x, layout) if only in ("", name) else x
 
-    def ours(self) -> Callable[[], Any]:
-        return partial(api.matmul, *self.operands, **self.options)
+    @abstractmethod
+    def ours(self) -> Any: ...
 
-    def kernel(self) -> str:
-        plan = api.explain(*self.operands, **self.options)  # type: ignore[arg-type]
+    @abstractmethod
+    def kernel(self) -> str: ...
+
+    @abstractmethod
+    def check(self, call: Callable[[], Any]) -> tuple[float, bool]:
+        """The relative error of the call's result, and whether every element keeps the contract."""
+
+    def _planned(self, request: Request, inputs: tuple[Any, ...], out: Any = None) -> str:
+        plan = calls.explain(request._replace(**self.options), inputs, out)
         return f"{plan.backend} {plan.kernel}"
 
-    def error(self, result: Any) -> tuple[float, bool]:
-        """The relative error against float64, and whether each element keeps the contract.
 
-        Both come from an even sample of the rows, or of the batch.
-        """
-        a, b = self.operands
-        sample = slice(None, None, math.ceil(len(a) / _CHECKED_ROWS))
+class Matmul(Operation):
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, arrays, backend)
+        m, k, n = case.sizes
+        b_data = case.data if case.data in ("uniform", "triangular") else "normal"
+        self.a, self.b = self.make("a", m, k, case.data), self.make("b", k, n, b_data)
+        self.operands = (self.a, self.b)
+        self.flops = 2 * (case.batch or 1) * m * k * n
+        self.bytes = (case.batch or 1) * (m * k + k * n + m * n) * self.a.itemsize
+        # Options that are left out stay out of the timed call, as they do in a user's.
+        self.options = {name: value for name, value in self.options.items() if value}
+
+    def ours(self) -> Any:
+        return api.matmul(self.a, self.b, **self.options)
+
+    def kernel(self) -> str:
+        return self._planned(Multiply("matmul", None, None, "auto"), (self.a, self.b))
+
+    def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
+        """Against float64, on an even sample of the rows, or of the batch."""
+        sample = slice(None, None, math.ceil(len(self.a) / _CHECKED_ROWS))
         a, b, result = (
             self.arrays.cast(x, "float64")
-            for x in (a[sample], b[sample] if self.case.batch else b, result[sample])
+            for x in (self.a[sample], self.b[sample] if self.case.batch else self.b, call()[sample])
         )
-        exact = a @ b
+        exact, size = a @ b, abs(a) @ abs(b)
+        if before is not None:
+            exact, size = exact + before[sample], size + abs(before[sample])
         rounding = _ROUNDING.get(self.case.dtype, 0)
-        unit = 2**-11 if self.case.precision == "tf32" else min(rounding, 2**-24)
         # Twice the contract's bound, since for float64 the reference errs as much.
-        bound = 2 * ((self.case.sizes[1] + 16) * unit * (abs(a) @ abs(b)) + rounding * abs(exact))
-        wrong_by = abs(result - exact)
+        bound = 2 * ((a.shape[-1] + 16) * min(rounding, 2**-24) * size + rounding * abs(exact))
+        wrong_by = abs(result.reshape(exact.shape) - exact)
         relative = float((wrong_by**2).sum() / (exact**2).sum()) ** 0.5
         return relative, bool((wrong_by <= bound).all())
 
 
-Operation = Matmul
-OPERATIONS = {"matmul": Matmul}
+class Gemv(Matmul):
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, arrays, backend)
+        self.b = arrays.copy(self.b)
+        self.operands = (self.a, self.b[:, 0])
+        self.y = arrays.empty(case.sizes[:1], case.dtype)
+
+    def ours(self) -> Any:
+        return api.gemv(self.a, self.operands[1], self.y, beta=0, **self.options)
+
+
+class Ger(Matmul):
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, arrays, backend)
+        self.a, self.c = arrays.copy(self.a), self.make("c", case.sizes[0], case.sizes[2])
+        self.operands = (self.a[:, 0], self.b[0], self.c)
+        self.bytes += self.c.nbytes
+
+    def ours(self) -> Any:
+        return api.ger(*self.operands, **self.options)
+
+    def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
+        return super().check(call, self.arrays.copy(self.c))
+
+
+class Transpose(Operation):
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, arrays, backend)
+        self.a = self.make("a", *case.sizes[:2], "normal")
+        self.operands = (self.a,)
+        self.bytes = 2 * self.a.nbytes
+        self.out = None
+        if case.layout == "padded":
+            self.out = arrays.lay_out(arrays.copy(self.a.swapaxes(-1, -2)) * 0, "padded")
+
+    def ours(self) -> Any:
+        return api.transpose(self.a, out=self.out, **self.options)
+
+    def kernel(self) -> str:
+        return self._planned(Move("transpose"), (self.a,), self.out)
+
+    def check(self, call: Callable[[], Any]) -> tuple[float, bool]:
+        expected = self.arrays.copy(self.a.swapaxes(-1, -2))
+        same = bool((call() == expected).all())
+        return float(not same), same
+
+
+class TransposeInPlace(Transpose):
+    def ours(self) -> Any:
+        return api.transpose_inplace(self.a, **self.options)
+
+    def kernel(self) -> str:
+        return self._planned(Move("transpose_inplace"), (), self.a)
+
+
+OPERATIONS: dict[str, type[Operation]] = {
+    "matmul": Matmul,
+    "gemv": Gemv,
+    "ger": Ger,
+    "transpose": Transpose,
+    "transpose_inplace": TransposeInPlace,
+}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import api
 from .arrays import Arrays, installed
 from .operations import Operation
 
@@ -17,24 +18,60 @@ class Contender(NamedTuple):
     wait: Callable[[Any], Any]  # for the device to finish with a result
 
 
+def _array_function(xp: Any, operation: str) -> Callable[..., Any]:
+    """As NumPy and CuPy do it."""
+
+    def ger(x: Any, y: Any, a: Any) -> Any:
+        a += xp.outer(x, y)
+        return a
+
+    def transpose(a: Any) -> Any:
+        return xp.ascontiguousarray(a.swapaxes(-1, -2))
+
+    return {"matmul": xp.matmul, "gemv": xp.matmul, "ger": ger}.get(operation, transpose)
+
+
 def numpy_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
     if not arrays.on_gpu:
-        yield Contender("NumPy", partial(np.matmul, *work.operands), id)
+        yield Contender(
+            "NumPy", partial(_array_function(np, work.case.operation), *work.operands), id
+        )
 
 
 def torch_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
-    torch = installed("torch")
-    if not torch or arrays.name == "cupy":
+    if (torch := installed("torch")) and arrays.name != "cupy":
+        torch.backends.cuda.matmul.allow_tf32 = False
+        functions = {"matmul": torch.matmul, "gemv": torch.mv, "ger": lambda x, y, a: a.addr_(x, y)}
+        function = functions.get(work.case.operation, lambda a: a.mT.contiguous())
+        yield Contender(
+            "PyTorch", partial(function, *map(torch.as_tensor, work.operands)), arrays.wait
+        )
+
+
+def compiled_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
+    """torch.compile, for work that is bound by memory. Products are a multiply and then a sum."""
+    if arrays.name != "torch" or work.flops > 20 * work.bytes or work.bytes < 1 << 24:
         return
-    torch.backends.cuda.matmul.allow_tf32 = work.case.precision == "tf32"
-    operands = [torch.as_tensor(x) for x in work.operands]
-    yield Contender("PyTorch", partial(torch.matmul, *operands), lambda _: arrays.wait())
+    functions: dict[str, Callable[..., Any]] = {
+        "matmul": lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2),
+        "gemv": lambda a, x: (a * x).sum(-1),
+        "ger": lambda x, y, a: a.add_(x[:, None] * y),
+    }
+    function = functions.get(work.case.operation, lambda a: a.mT.contiguous())
+    arrays.xp.compiler.reset()  # after a few shapes it would stop compiling
+    compiled = arrays.xp.compile(function, dynamic=False)
+    yield Contender("compiled", partial(compiled, *work.operands), arrays.wait)
 
 
 def cupy_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
-    if arrays.on_gpu and (cupy := installed("cupy")):
-        operands = [cupy.from_dlpack(x) for x in work.operands]
-        yield Contender("CuPy", partial(cupy.matmul, *operands), lambda _: arrays.wait())
+    if not arrays.on_gpu or not (cupy := installed("cupy")):
+        return
+    operands = [cupy.from_dlpack(x) for x in work.operands]
+    a, operation = operands[0], work.case.operation
+    yield Contender("CuPy", partial(_array_function(cupy, operation), *operands), arrays.wait)
+    if operation == "transpose" and a.ndim == 2 and a.dtype.char in "fdFD" and a.flags.c_contiguous:
+        out, geam = cupy.empty(a.shape, a.dtype, order="F"), installed("cupy.cublas").geam
+        yield Contender("geam", lambda: geam("T", "N", 1, a.T, 0, out, out=out).T, arrays.wait)
 
 
 def jax_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
@@ -43,13 +80,26 @@ def jax_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
     if not jax or jax.default_backend() != "gpu":
         return
     jax.config.update("jax_enable_x64", True)
-    operands = [jax.dlpack.from_dlpack(x) for x in work.operands]
-    precisions = {"JAX": "highest"}
-    if work.case.dtype == "float32":
-        precisions["JAX X6"] = "BF16_BF16_F32_X6"
-    for name, precision in precisions.items():
-        function = jax.jit(partial(jax.numpy.matmul, precision=precision))
-        yield Contender(name, partial(function, *operands), jax.block_until_ready)
+    operands = [jax.dlpack.from_dlpack(arrays.copy(x)) for x in work.operands]
+    product = partial(jax.numpy.matmul, precision="highest")
+    functions = {"matmul": product, "gemv": product, "ger": lambda x, y, a: a + x[:, None] * y}
+    chosen = {"JAX": functions.get(work.case.operation, jax.numpy.matrix_transpose)}
+    if work.case.dtype == "float32" and work.flops > 100 * work.bytes:
+        chosen["JAX X6"] = partial(jax.numpy.matmul, precision="BF16_BF16_F32_X6")
+    for name, function in chosen.items():
+        yield Contender(name, partial(jax.jit(function), *operands), jax.block_until_ready)
 
 
-PEERS = {"numpy": numpy_peers, "torch": torch_peers, "cupy": cupy_peers, "jax": jax_peers}
+def own_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
+    if work.case.operation == "transpose_inplace":
+        yield Contender("out of place", partial(api.transpose, *work.operands), arrays.wait)
+
+
+PEERS = {
+    "numpy": numpy_peers,
+    "torch": torch_peers,
+    "compiled": compiled_peers,
+    "cupy": cupy_peers,
+    "jax": jax_peers,
+    "own": own_peers,
+}

@@ -1,6 +1,7 @@
 """Runs cases: check, warm up, time."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -42,31 +43,37 @@ def measure(
     case: Case, arrays: Arrays, backend: str | None, peers: Sequence[str], seconds: float
 ) -> Row:
     work = OPERATIONS[case.operation](case, arrays, backend)
-    ours = Contender(OURS, work.ours(), lambda _: arrays.wait())
-    error, is_right = work.error(ours.call())
+    error, is_right = work.check(work.ours)
     if not is_right:
         raise RuntimeError(f"tilemul's result for {case} breaks the numerical contract")
-    contenders, errors = [ours], {OURS: error}
+    contenders, errors = [Contender(OURS, work.ours, arrays.wait)], {OURS: error}
     for peer in peers:
-        for contender in PEERS[peer](work, arrays):
-            try:
-                result = contender.call()
-            except (NotImplementedError, RuntimeError, TypeError):  # it lacks this type
-                continue
-            contender.wait(result)
-            errors[contender.name], _ = work.error(arrays.xp.from_dlpack(result))
-            contenders.append(contender)
+        with suppress(RuntimeError, TypeError):  # it lacks this type, or the memory
+            for contender in PEERS[peer](work, arrays):
+                errors[contender.name], _ = work.check(partial(_result_of, contender, arrays))
+                contenders.append(contender)
     times = median_seconds([*contenders, _copy(work, arrays)], seconds)
-    arithmetic = work.flops and work.flops / _peak_flops(arrays, case.dtype)
+    arithmetic = work.flops / _peak_flops(arrays, case.dtype) if work.flops > 20 * work.bytes else 0
     limit = max(times.pop(_COPY), arithmetic)
     return Row(str(case), work.kernel(), work.flops, work.bytes, limit, times, errors)
+
+
+def _result_of(contender: Contender, arrays: Arrays) -> Any:
+    result = contender.call()
+    contender.wait(result)
+    return arrays.xp.from_dlpack(result)
 
 
 def _copy(work: Operation, arrays: Arrays) -> Contender:
     """A plain copy that moves as many bytes, read and written, as the operation must."""
     source, target = (arrays.empty((work.bytes // 2,), "uint8") for _ in range(2))
     source[...] = 1
-    return Contender(_COPY, partial(target.__setitem__, ..., source), lambda _: arrays.wait())
+    copy = (
+        partial(target.copy_, source)
+        if arrays.name == "torch"
+        else partial(arrays.xp.copyto, target, source)
+    )
+    return Contender(_COPY, copy, arrays.wait)
 
 
 @cache
@@ -76,7 +83,7 @@ def _peak_flops(arrays: Arrays, dtype: str) -> float:
 
     def rate(name: str) -> float:
         a: Any = arrays.make((n, n), name, "normal")
-        product = Contender(name, partial(arrays.xp.matmul, a, a), lambda _: arrays.wait())
+        product = Contender(name, partial(arrays.xp.matmul, a, a), arrays.wait)
         return 2 * n**3 / median_seconds([product], 0.2)[name]
 
     if dtype == "float64":

@@ -7,25 +7,24 @@ from collections.abc import Sequence
 
 from .peers import Contender
 
-_TURN_SECONDS = 0.02
-_FEWEST_TURNS = 5
+_TURNS = 5
 
 
 def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str, float]:
-    """The median time of a call for each, after about `seconds` of calls by each.
+    """The median time of a call for each, from about `seconds` of calls by each.
 
-    They take short turns, because a busy GPU heats up and slows down: whoever ran second in one
-    long stretch would lose. The first quarter of the turns only warms up.
+    They take turns, since a machine's speed drifts. The first half of a turn is not timed: a GPU
+    at its power limit keeps the last contender's clock rate for a while.
     """
-    calls = {x.name: math.ceil(_TURN_SECONDS / min(_turn(x, 1), _turn(x, 2))) for x in contenders}
+    half_turn = seconds / _TURNS / 2
+    once = {x.name: min(_turn(x, 1), _turn(x, 3)) for x in contenders}
     times: dict[str, list[float]] = {x.name: [] for x in contenders}
-    deadline = time.perf_counter() + seconds * len(contenders)
-    turns = 0
-    while turns < _FEWEST_TURNS or time.perf_counter() < deadline:
+    for _ in range(_TURNS):
         for contender in contenders:
-            times[contender.name].append(_turn(contender, calls[contender.name]))
-        turns += 1
-    return {name: statistics.median(taken[turns // 4 :]) for name, taken in times.items()}
+            calls = max(1, math.ceil(half_turn / once[contender.name]))
+            _turn(contender, calls)
+            times[contender.name].append(_turn(contender, calls))
+    return {name: statistics.median(taken) for name, taken in times.items()}
 
 
 def _turn(contender: Contender, calls: int) -> float:

@@ -205,7 +205,7 @@ class _Bound:
     """One launch with its parameters laid out, so that a run writes only those that change."""
 
     def __init__(self, launch: Launch, function: Any, binary: Binary) -> None:
-        parameters = [*_parameters(launch), *_TRITON_SCRATCH_POINTERS]
+        parameters = parameters_of(launch)
         if len(parameters) != binary.parameters:
             raise RuntimeError(
                 f"Triton compiled {binary.name} with {binary.parameters} parameters "
@@ -236,14 +236,17 @@ class _Bound:
             self._table[index] = encoder(values)
 
 
-def _parameters(launch: Launch) -> Iterator[Any]:
+def parameters_of(launch: Launch) -> list[Any]:
+    """What the machine code takes, in order."""
+    found: list[Any] = []
     for _, leaf in leaves(launch.arguments):
         if isinstance(leaf, Multiple):
-            yield leaf.value
+            found.append(leaf.value)
         elif isinstance(leaf, TileMap):  # Triton follows a descriptor with its shape and strides
-            yield from (leaf, *leaf.shape, leaf.shape[1], 1)
+            found += (leaf, *leaf.shape, leaf.shape[1], 1)
         elif isinstance(leaf, int | Pointer | Factor):
-            yield leaf
+            found.append(leaf)
+    return found + _TRITON_SCRATCH_POINTERS
 
 
 def _cell_format(parameter: Pointer | Factor) -> str:

@@ -55,8 +55,8 @@ def combine(
 def launch(staged: Product, p: Product) -> Launch:
     """`staged` is `p` as it was run: dense, and with its segments as a last batch axis."""
     segments = staged.matrices // p.matrices
-    at_once = 32 if segments > 8 else 1
-    elements = 1024 // at_once
+    at_once = 1 if segments <= 4 else 16 if segments <= 64 else 256
+    elements = 2048 // at_once
     columns = min(elements, 4 if p.n <= 4 else 32 if p.n <= 64 else 256)
     return Launch.of(
         combine,

@@ -1,27 +1,39 @@
 """Estimates that rank the routes. They need to be right only about which is faster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from ....layout import ceil_div, round_up
+from ....layout import ceil_div
 from ....problem import Problem, Product
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .tiles import accumulator, count_tiles
 
-_STEP_SECONDS = 0.25e-6  # the least for one turn of a loop that waits for memory
+_FIXED_TERMS = 8  # what it costs to set up and store a tile, in terms of its sum
+_START_SECONDS = 1.5e-6  # of a program's life, before its first step and after its last
+
+
+class Pace(NamedTuple):
+    """How fast a kernel was measured to go, with one tile, on an H200."""
+
+    arithmetic: float  # the share of the plain multiply-add rate; over 1 on the tensor cores
+    memory: float  # the share of the memory's speed
+    resident: int  # programs that a multiprocessor runs at once
+    step_seconds: float  # the least for one turn of its loop
 
 
 def memory_seconds(p: Problem, gpu: Gpu) -> float:
     return p.moved_bytes / gpu.bytes_per_second
 
 
-def segment_counts(p: Product, tiles: int, gpu: Gpu, shortest: int) -> Iterator[int]:
-    """Numbers of segments worth trying, where `tiles` alone leave multiprocessors idle."""
-    yield 1
-    for per_processor in (1, 2, 4, 8, 16):
-        count = min(per_processor * gpu.processors // tiles, p.k // shortest)
-        if count > 1:
-            yield count
+def overlapped(*seconds: float) -> float:
+    """The time for things that mostly happen at once."""
+    return 0.9 * max(seconds) + 0.1 * sum(seconds)
+
+
+def segment_counts(p: Product, tiles: int, programs: Iterable[int], shortest: int) -> list[int]:
+    """Numbers of segments that bring `tiles` up to each number of programs."""
+    return sorted({1, *(max(1, min(count // tiles, p.k // shortest)) for count in programs)})
 
 
 def plain_rate(p: Product, gpu: Gpu) -> float:
@@ -35,23 +47,24 @@ def tiled_routes(
     gpu: Gpu,
     launches: Callable[[Product, Scratch], list[Launch]],
     tile: tuple[int, int, int],
-    efficiency: float,
-    streaming: float = 0.6,
-    resident: int = 4,
+    pace: Pace,
 ) -> Iterator[Route]:
-    """Routes for a kernel whose programs each walk the sum for one tile of the result.
-
-    `efficiency` and `streaming` are the measured shares of the plain multiply-add rate and of the
-    memory's speed. `resident` programs are needed on each multiprocessor to reach the latter.
-    """
+    """Routes for a kernel whose programs each walk the sum for one tile of the result."""
     rows, columns, step = tile
     tiles = count_tiles(p, rows, columns)
-    for segments in segment_counts(p, tiles, gpu, shortest=max(256, 2 * step)):
-        depth = round_up(ceil_div(p.k, segments), step)
+    # Tiles read their operands again, from the L2 cache at best.
+    reread = tiles * (min(rows, p.m) + min(columns, p.n)) * p.k * p.a.dtype.itemsize / 2
+    memory = max(p.moved_bytes / pace.memory, reread) / gpu.bytes_per_second
+    programs = (gpu.processors, pace.resident * gpu.processors)
+    for segments in segment_counts(p, tiles, programs, shortest=max(128, step)):
+        steps = ceil_div(ceil_div(p.k, segments), step)
         turns = ceil_div(tiles * segments, gpu.processors)
-        arithmetic = turns * rows * columns * depth / (efficiency * plain_rate(p, gpu))
-        waiting = ceil_div(turns, resident) * (depth // step + 3) * _STEP_SECONDS
-        fullness = min(tiles * segments / (resident * gpu.processors), 1)
-        memory = memory_seconds(p, gpu) / (streaming * fullness**0.5)
-        bounds = (arithmetic, waiting, memory)
-        yield Route(LAUNCH_SECONDS + max(bounds) + 0.1 * sum(bounds), launches, segments)
+        arithmetic = (
+            turns
+            * rows
+            * columns
+            * (steps * step + _FIXED_TERMS)
+            / (pace.arithmetic * plain_rate(p, gpu))
+        )
+        waiting = ceil_div(turns, pace.resident) * (_START_SECONDS + steps * pace.step_seconds)
+        yield Route(LAUNCH_SECONDS + overlapped(arithmetic, waiting, memory), launches, segments)

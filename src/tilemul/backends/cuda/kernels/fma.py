@@ -15,7 +15,7 @@ import triton.language as tl
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
-from .costs import tiled_routes
+from .costs import Pace, tiled_routes
 from .tiles import (
     Factors,
     Segments,
@@ -75,18 +75,39 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     by_slab: bool
-    efficiency: float  # the measured share of the multiply-add rate, with the GPU full
+    pace: Pace
 
 
 FLOAT32_TILES = (
-    Tile(16, 16, 64, 4, 3, True, 0.26),
-    Tile(32, 32, 32, 4, 4, True, 0.49),
-    Tile(32, 64, 64, 4, 3, True, 0.63),
-    Tile(64, 64, 32, 4, 3, True, 0.69),
-    Tile(128, 256, 16, 8, 3, False, 0.76),
+    Tile(16, 16, 16, 1, 1, False, Pace(0.26, 0.75, 32, 1e-6)),
+    Tile(16, 16, 64, 4, 3, True, Pace(0.26, 0.6, 8, 0.4e-6)),
+    Tile(8, 128, 32, 4, 4, False, Pace(0.3, 0.82, 4, 0.3e-6)),
+    Tile(16, 128, 32, 4, 4, False, Pace(0.55, 0.75, 4, 0.3e-6)),
+    Tile(32, 32, 16, 1, 3, False, Pace(0.42, 0.85, 12, 0.6e-6)),
+    Tile(32, 32, 32, 1, 3, False, Pace(0.6, 0.8, 8, 1.2e-6)),
+    Tile(32, 32, 32, 4, 4, True, Pace(0.49, 0.65, 8, 0.3e-6)),
+    Tile(32, 64, 64, 4, 3, True, Pace(0.63, 0.6, 3, 0.7e-6)),
+    Tile(64, 64, 32, 4, 3, True, Pace(0.69, 0.65, 3, 0.9e-6)),
+    Tile(128, 256, 16, 8, 3, False, Pace(0.76, 0.5, 1, 3e-6)),
 )
-FLOAT64_TILES = (Tile(16, 16, 32, 2, 3, False, 0.3), Tile(64, 64, 16, 4, 3, False, 0.8))
-HALF_TILES = (Tile(16, 16, 128, 2, 3, True, 1), Tile(64, 64, 64, 4, 3, True, 4))
+FLOAT64_TILES = (
+    Tile(16, 16, 32, 2, 3, False, Pace(0.5, 0.7, 12, 0.4e-6)),
+    Tile(128, 16, 16, 4, 1, False, Pace(1.2, 0.85, 6, 1e-6)),
+    Tile(64, 8, 32, 4, 4, False, Pace(1.0, 0.88, 2, 0.3e-6)),
+    Tile(16, 64, 32, 4, 4, False, Pace(1.4, 0.88, 2, 0.3e-6)),
+    Tile(32, 32, 32, 4, 4, False, Pace(1.4, 0.85, 4, 0.3e-6)),
+    Tile(64, 64, 16, 4, 3, False, Pace(1.8, 0.7, 3, 0.4e-6)),
+)
+HALF_TILES = (
+    Tile(256, 16, 16, 4, 1, True, Pace(2, 0.8, 8, 1e-6)),
+    Tile(16, 8, 128, 1, 4, True, Pace(2, 0.8, 8, 0.3e-6)),
+    Tile(16, 8, 256, 1, 4, True, Pace(2, 0.81, 4, 0.3e-6)),
+    Tile(16, 64, 64, 4, 4, True, Pace(3, 0.78, 4, 0.3e-6)),
+    Tile(32, 32, 32, 1, 2, True, Pace(3, 0.75, 16, 0.8e-6)),
+    Tile(32, 32, 128, 4, 4, True, Pace(4, 0.82, 2, 0.3e-6)),
+    Tile(64, 64, 64, 4, 3, True, Pace(5.8, 0.7, 4, 0.4e-6)),
+    Tile(128, 128, 64, 8, 3, True, Pace(7.5, 0.6, 1, 0.5e-6)),
+)
 
 
 def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
@@ -105,11 +126,15 @@ def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
 
 
 def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], handicap: float) -> Iterator[Route]:
+    narrow = 1.0
     if not all(map(is_wide, input_views(p))):
-        handicap *= 0.75 if p.a.dtype.itemsize > 2 else 0.3
+        narrow = 0.65 if p.a.dtype.itemsize > 2 else 0.3
     for tile in tiles:
-        efficiency = tile.efficiency * handicap
-        yield from tiled_routes(p, gpu, partial(launches, tile), tile[:3], efficiency)
+        if narrow < 1 and (tile.rows + tile.columns) * tile.step > 96 * 32 * tile.warps:
+            continue  # an address for each element would not fit the registers
+        arithmetic, memory = tile.pace[:2]
+        pace = tile.pace._replace(arithmetic=arithmetic * handicap * narrow, memory=memory * narrow)
+        yield from tiled_routes(p, gpu, partial(launches, tile), tile[:3], pace)
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:

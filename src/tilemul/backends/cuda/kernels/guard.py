@@ -105,26 +105,6 @@ def sum_again(
 
 
 @gluon.jit
-def settle(
-    doubted: gl.tensor,
-    needed: gl.tensor,
-    single: gl.tensor,
-    own: gl.tensor,
-    other: View,
-    start: gl.tensor,
-    lines: gl.tensor,
-    terms: gl.tensor,
-    where: gl.tensor,
-) -> gl.tensor:
-    """Clears the doubts that the products at one operand's largest terms can clear."""
-    if gl.max(doubted.to(gl.int32)) > 0:
-        term = own * gl.load(addresses(start, other, lines, terms), doubted, 0)
-        gl.store(where, term + 0.0, doubted & single)  # a sum that starts from 0 is never -0
-        doubted &= ~single & (exponent_of(term) < needed)
-    return doubted
-
-
-@gluon.jit
 def mend_tile(
     tile: gl.tensor,
     a: View,
@@ -149,20 +129,25 @@ def mend_tile(
     b_first, b_last, b_largest, b_top, b_loss = read_notes(
         b_packed, batch_offset(index, batch, b_packed.batch) + columns, columns < c.columns
     )
-    a_peak = gl.load(addresses(a_start, a, rows, a_largest), a_last >= 0, 0)
-    b_peak = gl.load(addresses(b_start, b, columns, b_largest), b_last >= 0, 0)
-
     broken = (a_top > 128) | (b_top > 128)
     # Where the lines' nonzero terms never meet, as in triangular matrices, the zero is exact.
     meet = (a_first <= b_last) & (b_first <= a_last) & ~broken
-    needed = gl.maximum(a_loss + b_top, b_loss + a_top) + 23  # 22, and 1 for the sum of the two
+    a_risk, b_risk = a_loss + b_top, b_loss + a_top
+    needed = gl.maximum(a_risk, b_risk) + 22 + ((a_loss > NONE_LOST) & (b_loss > NONE_LOST))
     doubted = meet & (exponent_of(found) < needed)
-    doubted = settle(
-        doubted, needed, a_first == a_last, a_peak, b, b_start, columns, a_largest, where
-    )
-    doubted = settle(doubted, needed, b_first == b_last, b_peak, a, a_start, rows, b_largest, where)
-    again = doubted | inside & broken
-    sum_again(again, a, b, c, a_start, b_start, c_start, row, column, depth_of(a, segments, index))
+    again = inside & broken
+    if gl.max((doubted | again).to(gl.int32)) > 0:
+        by_a = a_risk > b_risk
+        a_term = gl.load(addresses(a_start, a, rows, a_largest), a_last >= 0, 0)
+        a_term *= gl.load(addresses(b_start, b, columns, a_largest), doubted & by_a, 0)
+        b_term = gl.load(addresses(b_start, b, columns, b_largest), b_last >= 0, 0)
+        b_term *= gl.load(addresses(a_start, a, rows, b_largest), doubted & ~by_a, 0)
+        term = gl.where(by_a, a_term, b_term) + 0.0  # a sum that starts from 0 is never -0
+        single = (a_first == a_last) | (b_first == b_last)
+        gl.store(where, term, doubted & single)
+        again |= doubted & ~single & (exponent_of(term) < needed)
+        depth = depth_of(a, segments, index)
+        sum_again(again, a, b, c, a_start, b_start, c_start, row, column, depth)
 
 
 @gluon.jit

@@ -20,6 +20,7 @@ import triton.language as tl
 
 from ....layout import ceil_div, dense_strides, round_up, stored_shape
 from ....problem import Operand, Product
+from ..gpu import Gpu
 from ..launch import Launch, Scratch
 from .tiles import Segments, View, addresses, depth_of, matrix_start, segments_of, view
 
@@ -28,6 +29,7 @@ LOW_SCALE = tl.constexpr(2048.0)
 LONGEST = tl.constexpr(
     1 << 22
 )  # a position shares a word with an exponent, and a line's loss must fit one
+_TILE = 2048  # elements that a program reads at a time
 HEADROOM = tl.constexpr(2)  # binades by which later terms may exceed the first ones
 NOT_FINITE = tl.constexpr(255)
 
@@ -215,12 +217,32 @@ def _job(p: Product, x: Operand, rows: int, slices: int, scratch: Scratch) -> Jo
     strides = tuple(s * rows * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
     planes = scratch.take(lines * width(p, slices), np.dtype(np.float16))
     notes = scratch.take(lines * NOTES, np.dtype(np.int32))
-    group, axis = 8, 1
-    if 0 < abs(x.row) < abs(x.column):  # whole cache lines, unless that leaves too few programs
-        group, axis = 32 if lines >= 4096 else 16, 0
+    group, axis = _grouping(x, lines, p.k)
     programs = math.prod(batch) * ceil_div(rows, group)
     packed = Packed(planes, notes, lines, strides)
-    return Job(batch, packed, programs, *map(tl.constexpr, (group, 2048 // group, axis)))
+    return Job(batch, packed, programs, *map(tl.constexpr, (group, _TILE // group, axis)))
+
+
+def _grouping(x: Operand, lines: int, depth: int) -> tuple[int, int]:
+    """The lines for each program, and the axis of the terms in its tile."""
+    many = lines >= 4096  # enough programs, even with 32 lines each
+    if 0 < abs(x.row) < abs(x.column):
+        return 32 if many else 16, 0
+    return 32 if many and depth <= 1024 else 8, 1
+
+
+def seconds(p: Product, segments: int, gpu: Gpu) -> float:
+    """A program packs whole lines, so with few lines their length sets the time."""
+    depth = round_up(ceil_div(p.k, segments), BLOCK.value)
+    lives = []
+    for x, rows in ((p.a, p.m), (p.b.T, p.n)):
+        lines = math.prod(stored_shape(p.batch, x.batch)) * segments * rows
+        group, _ = _grouping(x, lines, depth)
+        life = 3e-6 + 0.5e-6 * ceil_div(depth * group, _TILE)
+        lives.append((lines / rows * ceil_div(rows, group) * life, life))
+    busy = sum(total for total, _ in lives) / (2 * gpu.processors)
+    moved = p.input_bytes * (1 + depth * segments / p.k)
+    return max(1.3 * moved / gpu.bytes_per_second, busy, *(life for _, life in lives))
 
 
 def width(p: Product, slices: int) -> int:

@@ -13,7 +13,7 @@ from triton.experimental.gluon import language as gl
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
-from .costs import tiled_routes
+from .costs import Pace, tiled_routes
 from .layouts import indices
 from .tiles import (
     Factors,
@@ -99,4 +99,5 @@ def launches(p: Product, scratch: Scratch) -> list[Launch]:
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    yield from tiled_routes(p, gpu, launches, (SIDE.value, SIDE.value, STEP.value), 0.55)
+    pace = Pace(0.5, 0.6, 3, 0.5e-6)
+    yield from tiled_routes(p, gpu, launches, (SIDE.value, SIDE.value, STEP.value), pace)

@@ -14,7 +14,7 @@ from triton.experimental.gluon import language as gl
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
-from .costs import tiled_routes
+from .costs import Pace, tiled_routes
 from .layouts import FROM_LANE, LANES, indices, shuffle
 from .tiles import (
     Factors,
@@ -67,4 +67,4 @@ def launches(p: Product, scratch: Scratch) -> list[Launch]:
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     if accumulator(p).itemsize == 4:
-        yield from tiled_routes(p, gpu, launches, (LANES, LANES, LANES), 0.1)
+        yield from tiled_routes(p, gpu, launches, (LANES, LANES, LANES), Pace(0.2, 0.4, 4, 1.5e-6))

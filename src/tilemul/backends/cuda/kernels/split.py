@@ -9,7 +9,7 @@ from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from . import guard, pack, pipeline, pipeline_hopper
 from .pack import Packed
-from .costs import segment_counts
+from .costs import overlapped, segment_counts
 from .tiles import count_tiles
 
 Multiplier = Callable[[Product, Packed, Packed, int], Launch]
@@ -25,7 +25,7 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
         yield from portable_routes(p, gpu)
         return
     columns = 256 // _slices(p)  # as many as the registers hold
-    for rows, efficiency in ((128, 0.8), (64, 0.6)):
+    for rows, efficiency in ((128, 0.75), (64, 0.7)):
         multiply = partial(
             pipeline_hopper.launch, rows=rows, columns=columns, processors=gpu.processors
         )
@@ -45,14 +45,15 @@ def _routes(
 ) -> Iterator[Route]:
     if not p.a.dtype == p.b.dtype == p.c.dtype == p.sum_dtype == "float32":
         return
-    if p.precision == "ieee" or p.k == 0:
+    if p.precision == "ieee":
         return
     products = 2 * _slices(p) - 1
-    memory_seconds = (2.5 * p.input_bytes + p.result_bytes) / gpu.bytes_per_second
     tiles = count_tiles(p, rows, columns)
-    for count in segment_counts(p, tiles, gpu, shortest=512):
+    for count in segment_counts(p, tiles, [gpu.processors], shortest=512):
         segments = max(count, ceil_div(p.k, pack.LONGEST.value))
         turns = ceil_div(tiles * segments, gpu.processors)
-        work = turns * rows * columns * products * (ceil_div(p.k, segments) + 128)
-        seconds = 4 * LAUNCH_SECONDS + memory_seconds + work / (efficiency * gpu.tensor_rate)
+        depth = ceil_div(p.k, segments)
+        work = turns * rows * columns * products * (depth + 128) / (efficiency * gpu.tensor_rate)
+        seconds = 4 * LAUNCH_SECONDS + pack.seconds(p, segments, gpu)
+        seconds += overlapped(work, p.result_bytes / gpu.bytes_per_second)
         yield Route(seconds, partial(launches, multiply, gpu), segments, applies_factors=False)

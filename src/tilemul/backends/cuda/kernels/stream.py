@@ -10,18 +10,20 @@ Whatever is large is read once, straight into registers, by lanes that lie along
 Both are one loop over [rows, columns, sharers of the sum, terms], with different layouts.
 """
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from ....layout import ALIGNMENT
+from ....layout import ALIGNMENT, round_up
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
-from .costs import tiled_routes
+from .costs import Pace, tiled_routes
 from .layouts import LANES, indices, power_of_two, without
 from .tiles import (
     Factors,
@@ -29,6 +31,7 @@ from .tiles import (
     View,
     accumulator,
     addresses,
+    at_edge,
     count_tiles,
     depth_of,
     input_views,
@@ -36,8 +39,22 @@ from .tiles import (
     locate_tile,
     matrix_start,
     product_arguments,
-    write_result,
+    read_addend,
+    tile_at,
+    view,
+    write_sum,
 )
+from .words import SECTOR, skew_of
+
+
+class Owners(NamedTuple):
+    """Layouts that differ only in the order of a thread's registers, which sets how loads widen."""
+
+    sums: Any
+    a: Any
+    b: Any
+    run: Any  # how many neighbouring terms a sharer has
+    pitch: Any  # between a program's rows
 
 
 @gluon.jit
@@ -45,17 +62,60 @@ def read_terms(
     x: View,
     start: gl.tensor,
     first: gl.tensor,
-    left: gl.tensor,
+    done: gl.tensor,
+    depth: gl.tensor,
+    owners: Owners,
     AXIS: gl.constexpr,
     SHAPE: gl.tuple,
-    RUN: gl.constexpr,
-    LAYOUT: gl.constexpr,
+    AT_EDGE: gl.constexpr,
 ) -> gl.tensor:
-    """One step's terms of the lines from `first` on. Each sharer has runs of RUN neighbours."""
-    own = indices(SHAPE[3], 3, LAYOUT)
-    terms = own // RUN * (RUN * SHAPE[2]) + indices(SHAPE[2], 2, LAYOUT) * RUN + own % RUN
-    lines = first + indices(SHAPE[AXIS], AXIS, LAYOUT)
-    return gl.load(addresses(start, x, lines, terms), (lines < x.rows) & (terms < left), 0)
+    """One step's terms of the lines from `first` on."""
+    LAYOUT: gl.constexpr = owners.b if AXIS == 1 else owners.a
+    own, sharer = indices(SHAPE[3], 3, LAYOUT), indices(SHAPE[2], 2, LAYOUT)
+    terms = (own // owners.run * SHAPE[2] + sharer) * owners.run + own % owners.run
+    lines = indices(SHAPE[AXIS], AXIS, LAYOUT) * (owners.pitch if AXIS == 0 else 1)
+    where = addresses(addresses(start, x, first, done), x, lines, terms)
+    present = terms < depth - done
+    if AT_EDGE:
+        present &= lines < x.rows - first
+        if owners.pitch > 1:
+            present &= lines >= -first
+    return gl.convert_layout(gl.load(where, present, 0), owners.sums)
+
+
+@gluon.jit
+def stream_tile(
+    a: View,
+    b: View,
+    c: View,
+    batch: gl.tuple,
+    segments: Segments,
+    factors: Factors,
+    owners: Owners,
+    index: gl.tensor,
+    row: gl.tensor,
+    column: gl.tensor,
+    SUM: gl.constexpr,
+    SHAPE: gl.tuple,
+    ONE_STEP: gl.constexpr,
+    AT_EDGE: gl.constexpr,
+) -> None:
+    RESULT: gl.constexpr = without(owners.sums, 3)
+    down, across = indices(SHAPE[0], 0, RESULT) * owners.pitch, indices(SHAPE[1], 1, RESULT)
+    where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across, AT_EDGE)
+    if AT_EDGE and owners.pitch > 1:
+        inside &= across >= -column
+    addend = read_addend(where, inside, factors)  # first, since in an update it is the large one
+
+    a_start, b_start = matrix_start(a, batch, index), matrix_start(b, batch, index)
+    depth = depth_of(a, segments, index)
+    sums = gl.zeros((SHAPE[0], SHAPE[1], SHAPE[2], 1), SUM, owners.sums)
+    for done in range(0, 1 if ONE_STEP else depth, SHAPE[2] * SHAPE[3]):
+        left = read_terms(a, a_start, row, done, depth, owners, 0, SHAPE, AT_EDGE)
+        right = read_terms(b, b_start, column, done, depth, owners, 1, SHAPE, AT_EDGE)
+        sums += gl.sum(left.to(SUM) * right.to(SUM), 3, keep_dims=True)
+    total = gl.convert_layout(gl.sum(sums, 2, keep_dims=True), RESULT)
+    write_sum(where, total, addend, inside, factors)
 
 
 @gluon.jit
@@ -63,33 +123,40 @@ def stream_product(
     a: View,
     b: View,
     c: View,
+    tiled: View,
     batch: gl.tuple,
     segments: Segments,
     factors: Factors,
+    owners: Owners,
     SUM: gl.constexpr,
     SHAPE: gl.tuple,
-    RUN: gl.constexpr,
-    OWNERS: gl.constexpr,
-    A_READ: gl.constexpr,
-    B_READ: gl.constexpr,
+    ONE_STEP: gl.constexpr,
 ) -> None:
-    index, row, column = locate_tile(gl.program_id(0), c, SHAPE[0], SHAPE[1])
-    a_start, b_start = matrix_start(a, batch, index), matrix_start(b, batch, index)
-    depth = depth_of(a, segments, index)
-    sums = gl.zeros((SHAPE[0], SHAPE[1], SHAPE[2], 1), SUM, OWNERS)
-    for done in range(0, depth, SHAPE[2] * SHAPE[3]):
-        a_at = a_start + gl.cast(done, gl.int64) * a.column
-        b_at = b_start + gl.cast(done, gl.int64) * b.column
-        left = read_terms(a, a_at, row, depth - done, 0, SHAPE, RUN, A_READ)
-        right = read_terms(b, b_at, column, depth - done, 1, SHAPE, RUN, B_READ)
-        left = gl.convert_layout(left, OWNERS).to(SUM)
-        right = gl.convert_layout(right, OWNERS).to(SUM)
-        sums += gl.sum(left * right, 3, keep_dims=True)
-    RESULT: gl.constexpr = without(OWNERS, 3)
-    rows, columns = row + indices(SHAPE[0], 0, RESULT), column + indices(SHAPE[1], 1, RESULT)
-    where = addresses(matrix_start(c, batch, index), c, rows, columns)
-    total = gl.convert_layout(gl.sum(sums, 2, keep_dims=True), RESULT)
-    write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
+    index, row, column = locate_tile(gl.program_id(0), tiled, SHAPE[0], SHAPE[1])
+    SPAN: gl.constexpr = SHAPE[0] * owners.pitch
+    if owners.pitch > 1:  # rows this far apart are equally misaligned, so one shift aligns them all
+        row = row // SPAN * SPAN + row // SHAPE[0] % owners.pitch
+        column -= skew_of(addresses(matrix_start(c, batch, index), c, row, 0), owners.pitch)
+    # A program of one step is so short that masks would be most of it.
+    masked = at_edge(c, row, column, SPAN, SHAPE[1]) | (column < 0) | (not ONE_STEP)
+    for AT_EDGE in gl.static_range(0 if ONE_STEP else 1, 2):
+        if masked.to(gl.int32) == AT_EDGE:
+            stream_tile(
+                a,
+                b,
+                c,
+                batch,
+                segments,
+                factors,
+                owners,
+                index,
+                row,
+                column,
+                SUM,
+                SHAPE,
+                ONE_STEP,
+                AT_EDGE,
+            )
 
 
 class Tiling(NamedTuple):
@@ -109,13 +176,17 @@ class Tiling(NamedTuple):
 def launches(t: Tiling, transposed: bool, p: Product, scratch: Scratch) -> list[Launch]:
     p = p.T if transposed else p
     a, b = input_views(p)
+    pitch, covered = 1, p
+    if t.shape[2] == 1 and p.c.column == 1 and p.m >= 256 and not is_wide(view(p.c, p.m, p.n)):
+        pitch = SECTOR // p.c.dtype.itemsize
+        covered = replace(p, m=round_up(p.m, t.shape[0] * pitch), n=p.n + pitch - 1)
     width = ALIGNMENT // max(p.a.dtype.itemsize, p.b.dtype.itemsize)
     # Neighbouring terms allow wide loads along k, but scatter the lanes over any other operand.
     along_k = all(x.row_major.value and is_wide(x) for x in (a, b))
     run = min(t.terms, width) if along_k else t.terms if t.lanes[2] == 1 else 1
     columns = t.own[1]
     if t.lanes[1] > 1:  # unaligned, lanes take single columns in turn, so that they stay together
-        columns = min(columns, width) if is_wide(b) else 1
+        columns = min(columns, width) if is_wide(b) and pitch == 1 else 1
 
     def layout(first: int) -> Any:
         """A load is widened along the first axis in the order. Only lanes along k run fastest."""
@@ -124,48 +195,76 @@ def launches(t: Tiling, transposed: bool, p: Product, scratch: Scratch) -> list[
             [t.own[0], columns, 1, t.terms], [*t.lanes, 1], [*t.warps, 1], order
         )
 
+    a_read, b_read = layout(3 if a.row_major.value else 0), layout(3 if b.row_major.value else 1)
     launch = Launch.of(
         stream_product,
-        count_tiles(p, *t.shape[:2]),
-        warps=t.warps[0] * t.warps[1] * t.warps[2],
+        count_tiles(covered, *t.shape[:2]),
+        tiled=view(p.c, covered.m, covered.n, 1),
+        warps=math.prod(t.warps),
         **product_arguments(p),
         SHAPE=t.shape,
-        RUN=run,
-        OWNERS=layout(1),
-        A_READ=layout(3 if a.row_major.value else 0),
-        B_READ=layout(3 if b.row_major.value else 1),
+        ONE_STEP=p.k <= t.shape[2] * t.terms,
+        owners=Owners(*map(gl.constexpr, (layout(1), a_read, b_read, run, pitch))),
     )
     return [launch]
 
 
-def tilings(p: Product) -> Iterator[Tiling]:
-    words = accumulator(p).itemsize // 4
+def _along_k(p: Product) -> Iterator[tuple[Tiling, float]]:
+    """Tilings, each with its share of the memory's speed."""
+    words, columns = accumulator(p).itemsize // 4, power_of_two(p.n)
+    rows = min(power_of_two(p.m), 2 if columns == 1 else 8, max(64 // words // columns, 2))
+    if not input_views(p)[0].row_major.value:  # so that a thread uses the whole of its sectors
+        rows = min(power_of_two(p.m), max(64 // words // columns, 2))
+    terms = 2 * ALIGNMENT // max(p.a.dtype.itemsize, 2) if rows * columns <= 8 else 4
+    sharers = max(4, min(LANES, power_of_two(p.k) // terms))
+    lanes = (LANES // sharers, 1, sharers)
+    # With more sums, registers hold fewer loads on their way.
+    share = 0.93 if columns <= 2 else 0.85 if p.a.dtype.itemsize == 4 else 0.55
+    yield Tiling((rows, columns), lanes, (4, 1, 1), terms), share - 0.04
+    if sharers == LANES and (columns <= 2 or p.m <= 16):
+        down = min(max(power_of_two(p.m) // rows, 1), 2) if columns > 2 else 1
+        warps = (1, 1, 8) if columns <= 2 else (down, 1, 4 // down)
+        yield (
+            Tiling((rows, columns), lanes, warps, terms),
+            max(share, 0.88) if words == 2 else share,
+        )
+
+
+def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
     width = ALIGNMENT // max(p.b.dtype.itemsize, 2)
-    if p.n <= 16 and (abs(p.a.column) <= abs(p.a.row) or p.m <= 16):
-        columns = power_of_two(p.n)
-        rows = min(power_of_two(p.m), 4 if columns == 1 else 8, 64 // words // columns)
-        terms = 2 * width if rows * columns <= 8 else 4
-        sharers = max(4, min(LANES, power_of_two(p.k) // terms))
-        lanes = (LANES // sharers, 1, sharers)
-        yield Tiling((rows, columns), lanes, (4, 1, 1), terms)
-        if sharers == LANES:
-            yield Tiling((rows, columns), lanes, (1, 1, 4), terms)
-    if p.k <= 16 or (p.m <= 16 and abs(p.b.column) <= abs(p.b.row)):
-        rows = min(power_of_two(p.m), 8 if p.k <= 16 else 64 // words // width)
-        terms = min(power_of_two(p.k), 8 if rows <= 4 else 4)
-        lanes = (1, LANES, 1)
-        yield Tiling((rows, width), lanes, (1, 4, 1), terms)
-        yield Tiling((rows, width), lanes, (4, 1, 1) if p.k <= 16 else (1, 1, 4), terms)
+    lanes, words = (1, LANES, 1), accumulator(p).itemsize // 4
+    rows = min(power_of_two(p.m), 8)
+    terms = min(power_of_two(p.k), 8 if rows <= 4 else 4)
+    if p.k <= 16:
+        own = (rows, max(width, 32 // words // max(rows, 4)))
+        yield Tiling(own, lanes, (1, 4, 1), terms), 0.86
+        yield Tiling((rows, width), lanes, (4, 1, 1), terms), 0.8
+        return
+    share = {1: 0.88, 2: 0.7, 4: 0.55}.get(rows, 0.2)
+    # Long runs of each row suit aligned rows, which may all start in the same bank of memory.
+    warps = (1, 2, 2) if is_wide(input_views(p)[1]) else (1, 1, 8)
+    across = max(4, min(LANES, power_of_two(p.n) // width))
+    if across < LANES:
+        lanes, warps = (1, across, LANES // across), (1, 1, 4)
+    yield Tiling((rows, width), lanes, warps, terms), share
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    for transposed, oriented in ((False, p), (True, p.T)):
-        for t in tilings(oriented):
-            if transposed and t.lanes[1] > 1 and p.k <= 16 and p.n > 1:
-                continue  # its lanes would lie across the result's memory
+    for transposed, q in ((False, p), (True, p.T)):
+        a, b = input_views(q)
+        found: list[tuple[Tiling, float]] = []
+        if q.n <= 16 and (a.row_major.value or q.m <= 16):
+            found += _along_k(q)
+        writes_along_memory = q.k <= 16 and (not transposed or q.m == 1)
+        writes_little = q.m <= 16 and (not transposed or q.k >= 16 * q.m)
+        if writes_along_memory or (writes_little and not b.row_major.value):
+            found += _along_n(q)
+        for t, share in found:
             rows, columns, sharers, terms = t.shape
-            run = partial(launches, t, transposed)
-            # A sum across lanes costs about as much as five more steps.
-            efficiency = 0.5 * p.k / (p.k + 5 * (t.lanes[2] > 1) * sharers * terms) or 0.5
+            # A sum across lanes costs about as much as four more steps.
+            arithmetic = 0.5 * q.k / (q.k + 4 * (t.lanes[2] > 1) * sharers * terms)
+            registers = (math.prod(t.own) + sum(t.own) * terms) * accumulator(q).itemsize // 4
+            resident = max(1, min(8, int(2048 / ((1.3 * registers + 16) * math.prod(t.warps)))))
+            pace = Pace(arithmetic, share, resident, 0.7e-6)
             tile = (rows, columns, sharers * terms)
-            yield from tiled_routes(oriented, gpu, run, tile, efficiency, 0.85, resident=6)
+            yield from tiled_routes(q, gpu, partial(launches, t, transposed), tile, pace)

@@ -69,7 +69,7 @@ class Segments(NamedTuple):
 
 
 def segments_of(p: Product) -> Segments:
-    count = p.batch[-1] if p.whole_k else 1
+    count = p.batch[-1] if p.whole_k else tl.constexpr(1)
     return Segments(count, Multiple(ceil_div(p.k, SEGMENT_STEP) * SEGMENT_STEP, SEGMENT_STEP))
 
 
@@ -135,20 +135,24 @@ def depth_of(x: View, segments: Segments, index: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def locate_tile(
-    tile: tl.tensor, c: View, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+    tile: tl.tensor, c: View, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BAND: tl.constexpr = 16
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The matrix, first row and first column of a tile.
 
-    Tiles are numbered down bands of 16 rows of tiles, so those that run together form a block
+    Tiles are numbered down bands of BAND rows of tiles, so those that run together form a block
     and share their operands in the L2 cache.
     """
-    down = (c.rows + ROWS - 1) // ROWS
-    across = (c.columns + COLUMNS - 1) // COLUMNS
-    within = tile % (down * across)
-    band = within // across // 16 * 16
-    height = tl.minimum(down - band, 16)
+    # Unsigned division is the quicker, and a short program spends much of its life here.
+    down = ((c.rows + ROWS - 1) // ROWS).to(tl.uint32)
+    across = ((c.columns + COLUMNS - 1) // COLUMNS).to(tl.uint32)
+    index = tile.to(tl.uint32) // (down * across)
+    within = tile.to(tl.uint32) - index * (down * across)
+    band = within // across // BAND * BAND
+    height = tl.minimum(down - band, BAND)
     within -= band * across
-    return tile // (down * across), (band + within % height) * ROWS, within // height * COLUMNS
+    column = within // height
+    row = band + within - column * height
+    return index.to(tl.int32), row.to(c.rows.dtype) * ROWS, column.to(c.columns.dtype) * COLUMNS
 
 
 def count_tiles(p: Problem, rows: int, columns: int) -> int:
@@ -161,12 +165,54 @@ def addresses(start: tl.tensor, x: View, rows: tl.tensor, columns: tl.tensor) ->
 
 
 @triton.jit
-def write_result(where: tl.tensor, total: tl.tensor, mask: tl.tensor, factors: Factors) -> None:
-    """Stores `alpha total + beta c`, rounded once."""
+def tile_at(
+    start: tl.tensor,
+    x: View,
+    row: tl.tensor,
+    column: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    AT_EDGE: tl.constexpr = True,
+) -> tuple[tl.tensor, tl.tensor]:
+    """The addresses of a tile's elements, and which of them lie inside the matrix.
+
+    With the corner apart from the places in the tile, neighbours differ by constants, and share
+    their arithmetic. A caller that knows the tile to be whole saves the masks too.
+    """
+    where = addresses(addresses(start, x, row, column), x, down, across)
+    return where, (down < x.rows - row) & (across < x.columns - column) | (not AT_EDGE)
+
+
+@triton.jit
+def at_edge(
+    x: View, row: tl.tensor, column: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tl.tensor:
+    return (x.rows - row < ROWS) | (x.columns - column < COLUMNS)
+
+
+@triton.jit
+def read_addend(where: tl.tensor, mask: tl.tensor, factors: Factors) -> tl.tensor:
+    """c as it is before the update. With no beta it is not read."""
+    if factors.beta is None:
+        return 0
+    else:
+        return tl.load(where, mask)
+
+
+@triton.jit
+def write_sum(
+    where: tl.tensor, total: tl.tensor, addend: tl.tensor, mask: tl.tensor, factors: Factors
+) -> None:
+    """Stores `alpha total + beta addend`, rounded once."""
     if factors.alpha is not None:
         total = total * factors.alpha
     if factors.beta is not None:
-        total += factors.beta * tl.load(where, mask).to(total.dtype)
+        total += factors.beta * addend.to(total.dtype)
     if where.dtype.element_ty == tl.int1:
         total = total != 0
     tl.store(where, total.to(where.dtype.element_ty), mask)
+
+
+@triton.jit
+def write_result(where: tl.tensor, total: tl.tensor, mask: tl.tensor, factors: Factors) -> None:
+    write_sum(where, total, read_addend(where, mask, factors), mask, factors)

@@ -10,6 +10,7 @@ widest loads, into shared memory. There each thread picks the terms for a few re
 so neighbouring threads store neighbouring elements. The small sizes are compiled in.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ from ....layout import ALIGNMENT, ceil_div
 from ....problem import Operand, Product
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
-from .costs import memory_seconds, plain_rate
-from .layouts import LANES, indices, power_of_two, without
+from .costs import memory_seconds, overlapped, plain_rate
+from .layouts import LANES, blocked, indices, power_of_two, without
 from .tiles import (
     Factors,
     View,
@@ -35,6 +36,7 @@ from .tiles import (
 
 WARPS = gl.constexpr(4)
 THREADS = LANES * WARPS.value
+_MOST_STAGED = 16 << 10  # bytes of an operand in shared memory
 LARGEST = 64  # of a size that is compiled in
 
 
@@ -48,19 +50,15 @@ class Run(NamedTuple):
 
 
 @gluon.jit
-def picked(
+def read(
     x: View,
     run: Run,
     start: gl.tensor,
     groups_left: gl.tensor,
     lines_left: gl.tensor,
-    group: gl.tensor,
-    line: gl.tensor,
-    term: gl.tensor,
     K: gl.constexpr,
-    OWNERS: gl.constexpr,
 ) -> gl.tensor:
-    """Reads the run from `start`, and returns its elements at (group, line, term)."""
+    """The run from `start`, flat and in memory's order."""
     EACH: gl.constexpr = run.lines * K
     FLAT: gl.constexpr = gl.BlockedLayout([run.width or 1], [32], [WARPS], [0])
     flat = gl.arange(0, run.size, FLAT)
@@ -77,10 +75,25 @@ def picked(
         where = addresses(start, x, flat_line, flat_term)
         where += (flat // EACH).to(gl.int64) * x.batch[len(x.batch) - 1]
         values = gl.load(where, (flat // EACH < groups) & (flat_line < lines))
-    at = gl.minimum(group, run.groups - 1) * EACH
-    at += line * K + term if x.row_major else term * run.lines + line
-    found = gl.gather(values, gl.ravel(at), 0).reshape(at.shape)
-    return gl.convert_layout(found, OWNERS)
+    return values
+
+
+@gluon.jit
+def picked(
+    values: gl.tensor,
+    x: View,
+    run: Run,
+    group: gl.tensor,
+    line: gl.tensor,
+    term: gl.tensor,
+    K: gl.constexpr,
+    OWNERS: gl.constexpr,
+) -> gl.tensor:
+    """A run's elements at (group, line, term), by way of shared memory."""
+    at = line * K + term if x.row_major else term * run.lines + line
+    if run.groups > 1:
+        at += group * (run.lines * K)
+    return gl.convert_layout(gl.gather(values, gl.ravel(at), 0).reshape(at.shape), OWNERS)
 
 
 @gluon.jit
@@ -96,40 +109,58 @@ def tiny_product(
     K: gl.constexpr,
     GROUPS: gl.constexpr,
     STRIP: gl.constexpr,
+    DENSE: gl.constexpr,
     SHAPE: gl.tuple,
+    OWNERS: gl.constexpr,
 ) -> None:
+    """Values have the axes [turns, threads, strips, terms, columns], and only one is not in registers."""
     M: gl.constexpr = a_run.lines
     N: gl.constexpr = b_run.lines
-    WIDTH: gl.constexpr = SHAPE[3]
-    OWNERS: gl.constexpr = gl.BlockedLayout(
-        [1, SHAPE[1], SHAPE[2], WIDTH], [32, 1, 1, 1], [WARPS, 1, 1, 1], [3, 2, 1, 0]
-    )
+    ACROSS: gl.constexpr = N // SHAPE[4]
+    AT_ONCE: gl.constexpr = GROUPS // SHAPE[0]
     stack = batch[len(batch) - 1]
     blocks, runs = gl.cdiv(c.rows, M), gl.cdiv(stack, GROUPS)
     program = gl.program_id(0)
     first_row = (program % blocks).to(gl.int64) * M
-    first_group = (program // blocks % runs).to(gl.int64) * GROUPS
+    first_group = (program // blocks % runs).to(stack.dtype) * GROUPS
     index = (program // blocks // runs).to(gl.int64) * stack + first_group
     groups_left = gl.minimum(stack - first_group, GROUPS).to(gl.int32)
     rows_left = gl.minimum(c.rows - first_row, M).to(gl.int32)
 
-    slot, strip = indices(SHAPE[0], 0, OWNERS), indices(SHAPE[1], 1, OWNERS)
-    k = indices(SHAPE[2], 2, OWNERS)
-    group = slot // (N // WIDTH * STRIP)
-    row = slot // (N // WIDTH) % STRIP + strip * STRIP
-    column = slot % (N // WIDTH) * WIDTH + indices(WIDTH, 3, OWNERS)
-    inside = (group < groups_left) & (row < rows_left) & (strip * STRIP < M)
+    # All but `thread` are constants, so most addresses are one register and an offset.
+    thread, strip, k = (
+        indices(SHAPE[1], 1, OWNERS),
+        indices(SHAPE[2], 2, OWNERS),
+        indices(SHAPE[3], 3, OWNERS),
+    )
+    working = thread < AT_ONCE * STRIP * ACROSS
+    thread = gl.minimum(thread, AT_ONCE * STRIP * ACROSS - 1)
+    group = thread // (STRIP * ACROSS) + indices(SHAPE[0], 0, OWNERS) * AT_ONCE
+    row = thread // ACROSS % STRIP + strip * STRIP
+    column = thread % ACROSS * SHAPE[4] + indices(SHAPE[4], 4, OWNERS)
+    inside = working & (group < groups_left) & (row < rows_left) & (strip * STRIP < M)
 
     a_start = matrix_start(a, batch, index) + first_row * a.row
     b_start = matrix_start(b, batch, index)
-    term, line = gl.minimum(k, K - 1), gl.minimum(row, M - 1)
-    left = picked(a, a_run, a_start, groups_left, rows_left, group, line, term, K, OWNERS)
-    right = picked(b, b_run, b_start, groups_left, N, group, column, term, K, OWNERS)
-    total = gl.sum(gl.where(k < K, left.to(SUM) * right.to(SUM), 0), 2, keep_dims=True)
+    term = gl.minimum(k, K - 1)
+    line = gl.where(strip * STRIP + STRIP <= M, row, gl.minimum(row, M - 1))
+    a_values, b_values = (
+        read(a, a_run, a_start, groups_left, rows_left, K),
+        read(b, b_run, b_start, groups_left, N, K),
+    )
+    right = picked(b_values, b, b_run, group, column, term, K, OWNERS).to(SUM)
+    left = picked(a_values, a, a_run, group, line, term, K, OWNERS).to(SUM)
+    nothing = gl.zeros((1, 1, 1, 1, 1), SUM, OWNERS)
+    if SUM.is_floating():
+        nothing *= -1  # the compiler may leave out a sum with -0, but not one with 0
+    total = gl.sum(gl.where(k < K, left * right, nothing), 3, keep_dims=True)
 
-    where = addresses(matrix_start(c, batch, index) + first_row * c.row, c, row, column)
-    where += group.to(gl.int64) * c.batch[len(batch) - 1]
-    RESULT: gl.constexpr = without(OWNERS, 2)
+    where = matrix_start(c, batch, index) + first_row * c.row
+    if DENSE:
+        where += group * (M * N) + row * N + column
+    else:
+        where = addresses(where, c, row, column) + group.to(gl.int64) * c.batch[len(batch) - 1]
+    RESULT: gl.constexpr = without(OWNERS, 3)
     where, inside = gl.convert_layout(where, RESULT), gl.convert_layout(inside, RESULT)
     write_result(where, gl.convert_layout(total, RESULT), inside, factors)
 
@@ -137,33 +168,35 @@ def tiny_product(
 class Tiling(NamedTuple):
     rows: int  # of a group
     groups: int  # for each program
+    turns: int  # groups for each thread
     strip: int  # rows that neighbouring threads cover at once
     strips: int  # for each thread
     width: int  # columns for each thread
-    slots: int  # for each program; a thread has several if they are small
 
 
-def tiling(p: Product, results: int = 1024, most_strips: int = 4) -> Tiling:
-    size = accumulator(p).itemsize
-    width = min(p.n & -p.n, ALIGNMENT // size)
+def tiling(p: Product) -> Tiling:
+    width = min(p.n & -p.n, ALIGNMENT // accumulator(p).itemsize)
     across = p.n // width
-    most_strips = max(1, min(most_strips, 256 // (p.k * size)))  # what registers hold of a
-    results = results * 4 // p.c.dtype.itemsize * p.n // max(p.n, p.k)
+    # About 4 KiB of the largest array for each program, as results for each thread.
+    results = 4096 // p.c.dtype.itemsize * p.n // max(p.n, p.k) // THREADS
     if p.m > LARGEST:
-        strips = most_strips
-        slots = max(THREADS, power_of_two(results // (strips * width)), power_of_two(8 * across))
-        strip = slots // across // 8 * 8  # so that every run starts aligned
-        return Tiling(strip * strips, 1, strip, strips, width, slots)
+        strip = THREADS // across
+        most = power_of_two(_MOST_STAGED // (strip * p.k * p.a.dtype.itemsize) + 1) // 2
+        strips = max(1, min(max(8, power_of_two(results // width)), most))
+        return Tiling(strip * strips, 1, 1, strip, strips, width)
     # A strip of under 96 bytes would leave too many of memory's 32-byte sectors part written.
-    strips = max(1, min(most_strips, p.m // ceil_div(96, p.n * p.c.dtype.itemsize)))
-    strip = ceil_div(p.m, strips)
-    slots = max(THREADS, power_of_two(results // (strips * width)), power_of_two(strip * across))
-    groups = slots // (strip * across)
-    return Tiling(p.m, groups // 4 * 4 or groups, strip, ceil_div(p.m, strip), width, slots)
+    strips = max(1, min(4 if p.m <= 16 else 8, p.m // ceil_div(96, p.n * p.c.dtype.itemsize)))
+    strip = min(ceil_div(p.m, strips), THREADS // across)
+    strips, at_once = ceil_div(p.m, strip), THREADS // (strip * across)
+    aligning = 4 // math.gcd(
+        4, at_once * math.gcd(p.m * p.k, p.n * p.k)
+    )  # so that runs start aligned
+    turns = max(power_of_two(ceil_div(results, strips * width)), aligning if p.m <= 16 else 1)
+    return Tiling(p.m, at_once * turns, turns, strip, strips, width)
 
 
-def _run(x: Operand, p: Product, groups: int, lines: int, all_lines: int) -> Run:
-    groups = groups if x.batch[-1] else 1
+def _run(x: Operand, p: Product, t: Tiling, lines: int, all_lines: int) -> Run:
+    groups = t.groups if x.batch[-1] else 1
     width = ALIGNMENT // x.dtype.itemsize
     dense = (lines == 1 or x.row == p.k) and (p.k == 1 or x.column == 1)
     dense |= (x.row, x.column, lines) == (1, lines, all_lines)
@@ -174,35 +207,44 @@ def _run(x: Operand, p: Product, groups: int, lines: int, all_lines: int) -> Run
     return Run(*map(gl.constexpr, (groups, lines, size, width if dense and aligned else 0)))
 
 
-def launches(t: Tiling, p: Product, scratch: Scratch) -> list[Launch]:
+def _programs(t: Tiling, p: Product) -> int:
     stack = p.batch[-1]
+    return p.matrices // stack * ceil_div(stack, t.groups) * ceil_div(p.m, t.rows)
+
+
+def launches(t: Tiling, p: Product, scratch: Scratch) -> list[Launch]:
+    shape = (t.turns, THREADS, power_of_two(t.strips), power_of_two(p.k), t.width)
     launch = Launch.of(
         tiny_product,
-        p.matrices // stack * ceil_div(stack, t.groups) * ceil_div(p.m, t.rows),
+        _programs(t, p),
         **product_arguments(p, result_width=t.width),
-        a_run=_run(p.a, p, t.groups, t.rows, p.m),
-        b_run=_run(p.b.T, p, t.groups, p.n, p.n),
+        a_run=_run(p.a, p, t, t.rows, p.m),
+        b_run=_run(p.b.T, p, t, p.n, p.n),
         K=p.k,
         GROUPS=t.groups,
         STRIP=t.strip,
-        SHAPE=(t.slots, power_of_two(t.strips), power_of_two(p.k), t.width),
+        DENSE=(p.c.row, p.c.column) == (p.n, 1) and (t.groups == 1 or p.c.batch[-1] == p.m * p.n),
+        SHAPE=shape,
+        OWNERS=blocked(shape, (shape[0], 1, *shape[2:]), (4, 3, 2, 0, 1)),
     )
     return [launch]
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    if not 0 < p.k <= LARGEST or p.n > LARGEST:
+    if max(p.k, p.n) > LARGEST:
         return
-    t = tiling(p)
-    registers = t.slots // THREADS * p.k * (t.strips + t.width) * accumulator(p).itemsize // 4
-    staged = max(t.rows, p.n) * p.k * t.groups * max(p.a.dtype.itemsize, p.b.dtype.itemsize)
-    if registers > 512 or staged > 32 << 10:
+    t, size = tiling(p), max(p.a.dtype.itemsize, p.b.dtype.itemsize)
+    steps = t.turns * t.strips * t.width * p.k  # all unrolled, in each thread
+    if steps > 1024 or max(t.rows, p.n) * p.k * t.groups * size > 2 * _MOST_STAGED:
         return
-    (launch,) = launches(t, p, Scratch())
-    # Each multiply-add needs reads of shared memory, which run at a quarter of its rate.
-    reads = t.slots * p.k * (t.strips + t.width) / t.width**0.5
-    work = 4 * reads + t.slots * t.strips * t.width * p.k
-    arithmetic = ceil_div(launch.programs, gpu.processors) * work / plain_rate(p, gpu)
+    # Shared memory serves a quarter as many reads as there could be multiply-adds, and rows that
+    # start in the same bank take turns.
+    conflicts = max(1, math.gcd(p.k * size // 4, 32) * t.width // (4 * p.n))
+    reads = t.turns * p.k * (t.strips * conflicts + t.width) * max(size / 4, 1)
+    turns = ceil_div(_programs(t, p), gpu.processors)
+    arithmetic = turns * THREADS * (4 * reads + steps + 200) / gpu.fma_rate
+    arithmetic = max(arithmetic, turns * THREADS * steps / plain_rate(p, gpu))
+    share = 0.88 if p.k * t.width <= 64 and size <= 4 or p.k <= 8 else 0.75  # b fills the registers
     # Its sizes are compiled in, so it must gain enough to be worth another variant.
-    seconds = 2 * LAUNCH_SECONDS + max(memory_seconds(p, gpu) / 0.85, arithmetic)
+    seconds = 2 * LAUNCH_SECONDS + overlapped(memory_seconds(p, gpu) / share, arithmetic)
     yield Route(seconds, partial(launches, t))

@@ -5,7 +5,7 @@ misaligned, so a program deals its source rows into E piles, each with one shift
 
 1. It reads aligned words, and shifts each with its neighbour to where the row's own words lie.
 2. It turns each E x E block of elements in registers, and the tile through shared memory.
-3. It shifts the words again, to the alignment of the target's rows.
+3. It shifts the words again, to the alignment of the target's rows, with a neighbouring lane's.
 
 Each target row gets whole sectors from a program, starting where that row's sectors start. For
 that, tiles overlap by one sector's worth of source rows, which come from the L2 cache.
@@ -22,24 +22,18 @@ from ....problem import Copy
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch, element_type
 from .costs import memory_seconds
-from .layouts import blocked, indices
-from .tiles import View, locate_tile, matrix_start, view
-from .words import SECTOR, conjugated, in_words, word_type
+from .layouts import LANES, blocked, indices
+from .tiles import View, addresses, locate_tile, matrix_start, view
+from .words import BAND, SECTOR, conjugated, in_words, skew_of, word_type
 
-# By element size: a tile's words along the source's rows and along the target's, and its warps.
-TILES = {1: (16, 64, 4), 2: (32, 64, 8), 4: (32, 128, 8), 8: (16, 128, 8)}
+# By element size: a tile's words along the source's rows and along the target's, its warps, and
+# the most registers for a thread, which the tiles at the edges would otherwise set.
+TILES = {1: (16, 64, 8, 48), 2: (32, 64, 8, 48), 4: (32, 128, 8, 64), 8: (32, 64, 8, 64)}
 
 
 @gluon.jit
 def shifted(low: gl.tensor, high: gl.tensor, bits: gl.tensor) -> gl.tensor:
     return ((high.to(gl.uint64) << 32 | low.to(gl.uint64)) >> bits.to(gl.uint64)).to(gl.uint32)
-
-
-@gluon.jit
-def skew_of(where: gl.tensor, ELEMENTS: gl.constexpr) -> gl.tensor:
-    """How many elements `where` lies past a multiple of ELEMENTS."""
-    SIZE: gl.constexpr = where.dtype.element_ty.primitive_bitwidth // 8
-    return (where.to(gl.int64).to(gl.int32) & (SIZE * ELEMENTS - 1)) // SIZE
 
 
 @gluon.jit
@@ -67,34 +61,76 @@ def turned(rows: gl.tuple) -> gl.tuple:
 
 
 @gluon.jit
-def read_piles(
+def read_pile(
     a: View,
-    start: gl.tensor,
-    row: gl.tensor,
+    corner: gl.tensor,
+    rows_left: gl.tensor,
     column: gl.tensor,
     WORD: gl.constexpr,
     E: gl.constexpr,
     SHAPE: gl.tuple,
     READ: gl.constexpr,
-    FIRST: gl.constexpr,
-) -> gl.tuple:
-    """For each pile r, the words (q, p) that hold a[row + E q ..., column + E p + r]."""
+    AT_EDGE: gl.constexpr,
+) -> gl.tensor:
+    """Word (q, p) holds E elements from row E q on, of column E p, counted from `corner`."""
     q, p = indices(SHAPE[0], 0, READ), indices(SHAPE[1], 1, READ)
-    offsets = p.to(gl.int64) * a.column + q
+    skew = skew_of(corner, E)
+    where = (corner - skew).to(gl.pointer_type(WORD)) + (p * a.column + q)
+    low, high = None, None
+    if AT_EDGE:  # a word is read only if it holds an element, and so lies in mapped memory
+        present = (column + E * p >= 0) & (column + E * p < a.columns)
+        low, high = present & (E * q - skew < rows_left), present & (E * q + E - skew < rows_left)
+    words = gl.load(where, low)
+    if E > 1:
+        words = shifted(words, gl.load(where + 1, high), skew * (32 // E))
+    return words
+
+
+@gluon.jit
+def move_tile(
+    a: View,
+    c: View,
+    a_corner: gl.tensor,
+    c_corner: gl.tensor,
+    rows_left: gl.tensor,
+    column: gl.tensor,
+    CONJ: gl.constexpr,
+    WORD: gl.constexpr,
+    E: gl.constexpr,
+    OVERLAP: gl.constexpr,
+    SHAPE: gl.tuple,
+    READ: gl.constexpr,
+    WRITE: gl.constexpr,
+    AT_EDGE: gl.constexpr,
+) -> None:
     piles = ()
     for r in gl.static_range(E):
-        corner = start + row + (column + r).to(gl.int64) * a.column
+        corner = a_corner + r * a.column
+        piles += (read_pile(a, corner, rows_left, column + r, WORD, E, SHAPE, READ, AT_EDGE),)
+    piles = turned(piles)
+
+    q, p = indices(SHAPE[0], 0, WRITE), indices(SHAPE[1], 1, WRITE)
+    for r in gl.static_range(E):
+        corner = c_corner + r * c.row
         skew = skew_of(corner, E)
-        where = (corner - skew).to(gl.pointer_type(WORD)) + offsets
-        columns = column + r + E * p
-        present = (columns >= 0) & (columns < a.columns) & (r >= FIRST)
-        # A word is read only if it holds an element of the row, so it lies in mapped memory.
-        words = gl.load(where, present & (E * q - skew < a.rows - row))
+        words = gl.convert_layout(piles[r], WRITE)
         if E > 1:
-            needed = present & (skew > 0) & (E * q + E - skew < a.rows - row)
-            words = shifted(words, gl.load(where + 1, needed), skew * (32 // E))
-        piles = piles + (words,)
-    return piles
+            before = gl.gather(words, gl.maximum(p - 1, 0) + 0 * q, 1)
+            words = shifted(before, words, 32 - skew * (32 // E))
+        if CONJ:
+            words = conjugated(words, p >= 0)
+        start = (corner - skew).to(gl.pointer_type(WORD))
+        place = p + (skew_of(start, OVERLAP) + q * c.row & OVERLAP - 1)  # from a sector's start
+        ours = (place - OVERLAP).to(gl.uint32) < SHAPE[1] - OVERLAP
+        where = start + q * c.row + p
+        if AT_EDGE:  # a word may hang over a row's end, so elements go one by one
+            for t in gl.static_range(E):
+                columns = column - skew + E * p + t
+                inside = (columns >= 0) & (columns < c.columns) & (r + E * q < rows_left)
+                element = (words >> t * (32 // E)).to(corner.dtype.element_ty)
+                gl.store(where.to(corner.dtype) + t, element, ours & inside)
+        else:
+            gl.store(where, words, ours)
 
 
 @gluon.jit
@@ -111,42 +147,22 @@ def transpose_realigned(
     READ: gl.constexpr,
     WRITE: gl.constexpr,
 ) -> None:
-    index, row, column = locate_tile(
-        gl.program_id(0), tiled, E * SHAPE[0], E * (SHAPE[1] - OVERLAP)
-    )
+    ROWS: gl.constexpr = E * SHAPE[0]
+    index, row, column = locate_tile(gl.program_id(0), tiled, ROWS, E * (SHAPE[1] - OVERLAP), BAND)
     column -= E * OVERLAP
-    a_start, c_start = matrix_start(a, batch, index), matrix_start(c, batch, index)
-    own = turned(read_piles(a, a_start, row, column, WORD, E, SHAPE, READ, 0))
-    before = own
-    if E > 1:
-        before = turned(read_piles(a, a_start, row, column - E, WORD, E, SHAPE, READ, 1))
-
-    q, p = indices(SHAPE[0], 0, WRITE), indices(SHAPE[1], 1, WRITE)
-    for r in gl.static_range(E):
-        corner = c_start + (row + r).to(gl.int64) * c.row + column
-        skew = skew_of(corner, E)
-        words = own[r]
-        if E > 1:
-            words = shifted(before[r], words, 32 - skew * (32 // E))
-        words = gl.convert_layout(words, WRITE)
-        if CONJ:
-            words = conjugated(words, p >= 0)
-        starts = corner - skew + (E * q).to(gl.int64) * c.row
-        place = p + skew_of(starts, E * OVERLAP) // E  # among the words, from a sector's start
-        ours = (place >= OVERLAP) & (place < SHAPE[1]) & (row + r + E * q < c.rows)
-        columns = column - skew + E * p
-        whole = (columns >= 0) & (columns + E <= c.columns)
-        gl.store(starts.to(gl.pointer_type(WORD)) + p, words, ours & whole)
-        if E > 1:
-            if (column < 0) | (column + E * SHAPE[1] > c.columns):  # a row's ends, by elements
-                for t in gl.static_range(E):
-                    element = (words >> t * (32 // E)).to(c_start.dtype.element_ty)
-                    inside = (columns + t >= 0) & (columns + t < c.columns)
-                    gl.store(starts + E * p + t, element, ours & ~whole & inside)
+    a_corner = addresses(matrix_start(a, batch, index), a, row, column)
+    c_corner = addresses(matrix_start(c, batch, index), c, row, column)
+    left = c.rows - row
+    at_edge = (left < ROWS + E) | (column < 0) | (column + E * SHAPE[1] > c.columns)
+    for AT_EDGE in gl.static_range(2):  # most tiles need no masks, which would double their work
+        if at_edge.to(gl.int32) == AT_EDGE:
+            move_tile(
+                a, c, a_corner, c_corner, left, column, CONJ, WORD, E, OVERLAP, SHAPE, READ, WRITE, AT_EDGE
+            )  # fmt: skip
 
 
-def launches(tile: tuple[int, int, int], p: Copy, scratch: Scratch) -> list[Launch]:
-    *shape, warps = tile
+def launches(tile: tuple[int, ...], p: Copy, scratch: Scratch) -> list[Launch]:
+    *shape, warps, registers = tile
     word = word_type(max(p.c.dtype.itemsize, 4))
     each, overlap = word.itemsize // p.c.dtype.itemsize, SECTOR // word.itemsize
     a, c = (view(in_words(x), p.m, p.n, width=1) for x in p.operands)
@@ -161,19 +177,21 @@ def launches(tile: tuple[int, int, int], p: Copy, scratch: Scratch) -> list[Laun
         tiled=c._replace(columns=reach),
         batch=p.batch,
         CONJ=p.conj,
+        registers=registers,
         WORD=element_type(word),
         E=each,
         OVERLAP=overlap,
         SHAPE=tuple(shape),
         READ=blocked(shape, (1, 1), (0, 1), warps),
-        WRITE=blocked(shape, (1, 1), (1, 0), warps),
+        WRITE=gl.BlockedLayout([1, 1], [1, LANES], [warps, 1], [1, 0]),  # a warp has whole rows
     )
     return [launch]
 
 
 def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
     size = p.c.dtype.itemsize
-    if size in TILES and p.a.row == p.c.column == 1:
+    short_strides = max(abs(p.a.column), abs(p.c.row)) < 1 << 23  # offsets in a tile take 32 bits
+    if size in TILES and p.a.row == p.c.column == 1 and short_strides:
         tile = TILES[size]
         (launch,) = launches(tile, p, Scratch())
         filled = (

@@ -18,28 +18,45 @@ from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .costs import memory_seconds
 from .layouts import blocked, indices, power_of_two, wait_for_warps
-from .tiles import View, addresses, count_tiles, is_wide, locate_tile, matrix_start, view
-from .words import conjugated, in_words, parts
+from .tiles import View, at_edge, count_tiles, is_wide, locate_tile, matrix_start, tile_at, view
+from .words import BAND, conjugated, in_words, parts
 
 # By element size: rows, columns and warps of a tile.
-TILES = {1: (128, 128, 8), 2: (64, 128, 8), 4: (64, 64, 8), 8: (32, 64, 8), 16: (32, 32, 8)}
+TILES = {1: (256, 256, 16), 2: (128, 128, 8), 4: (64, 64, 8), 8: (32, 64, 8), 16: (64, 32, 8)}
+# Unaligned, each element takes a register, and long rows leave fewer sectors part written.
+UNALIGNED_TILES = {
+    1: (32, 128, 4),
+    2: (32, 128, 4),
+    4: (32, 128, 8),
+    8: (32, 64, 8),
+    16: (16, 64, 8),
+}
+SWAP_TILES = {
+    1: (256, 256, 16),
+    2: (128, 128, 16),
+    4: (64, 64, 8),
+    8: (64, 64, 16),
+    16: (32, 32, 8),
+}
 
 
 @gluon.jit
-def tile_at(
+def words_at(
     x: View,
     start: gl.tensor,
     row: gl.tensor,
     column: gl.tensor,
     SHAPE: gl.tuple,
     LAYOUT: gl.constexpr,
+    AT_EDGE: gl.constexpr = True,
 ) -> tuple[gl.tensor, gl.tensor]:
     """The addresses of a tile's words, and which of them lie inside the matrix."""
-    rows, columns = row + indices(SHAPE[0], 0, LAYOUT), column + indices(SHAPE[1], 1, LAYOUT)
-    where = addresses(start, x, rows, columns) + indices(SHAPE[2], 2, LAYOUT)
+    down, across = indices(SHAPE[0], 0, LAYOUT), indices(SHAPE[1], 1, LAYOUT)
+    where, inside = tile_at(start, x, row, column, down, across, AT_EDGE)
+    where += indices(SHAPE[2], 2, LAYOUT)
     if SHAPE[2] == 2:
         where = gl.multiple_of(where, [16, 16, 16])
-    return where, (rows < x.rows) & (columns < x.columns)
+    return where, inside
 
 
 @gluon.jit
@@ -52,13 +69,36 @@ def transpose_tiles(
     READ: gl.constexpr,
     WRITE: gl.constexpr,
 ) -> None:
-    index, row, column = locate_tile(gl.program_id(0), c, SHAPE[0], SHAPE[1])
-    source, present = tile_at(a, matrix_start(a, batch, index), row, column, SHAPE, READ)
+    index, row, column = locate_tile(gl.program_id(0), c, SHAPE[0], SHAPE[1], BAND)
+    source, present = words_at(a, matrix_start(a, batch, index), row, column, SHAPE, READ)
     words = gl.convert_layout(gl.load(source, present), WRITE)
     if CONJ:
         words = conjugated(words, indices(SHAPE[2], 2, WRITE) == SHAPE[2] - 1)
-    target, inside = tile_at(c, matrix_start(c, batch, index), row, column, SHAPE, WRITE)
+    target, inside = words_at(c, matrix_start(c, batch, index), row, column, SHAPE, WRITE)
     gl.store(target, words, inside)
+
+
+@gluon.jit
+def swap_pair(
+    a: View,
+    c: View,
+    start: gl.tensor,
+    row: gl.tensor,
+    column: gl.tensor,
+    SHAPE: gl.tuple,
+    READ: gl.constexpr,
+    WRITE: gl.constexpr,
+    AT_EDGE: gl.constexpr,
+) -> None:
+    first, first_present = words_at(a, start, row, column, SHAPE, READ, AT_EDGE)
+    second, second_present = words_at(a, start, column, row, SHAPE, READ, AT_EDGE)
+    one, other = gl.load(first, first_present), gl.load(second, second_present)
+    one, other = gl.convert_layout(one, WRITE), gl.convert_layout(other, WRITE)
+    wait_for_warps()
+    target, inside = words_at(c, start, row, column, SHAPE, WRITE, AT_EDGE)
+    gl.store(target, one, inside)
+    target, inside = words_at(c, start, column, row, SHAPE, WRITE, AT_EDGE)
+    gl.store(target, other, inside)  # on the diagonal, the same values again
 
 
 @gluon.jit
@@ -73,15 +113,10 @@ def swap_tiles(
     if (2 * ahead < side) | (i < ahead):
         start = matrix_start(c, batch, index)
         row, column = i * SHAPE[0], (i + ahead) % side * SHAPE[0]
-        first, first_present = tile_at(a, start, row, column, SHAPE, READ)
-        second, second_present = tile_at(a, start, column, row, SHAPE, READ)
-        one, other = gl.load(first, first_present), gl.load(second, second_present)
-        one, other = gl.convert_layout(one, WRITE), gl.convert_layout(other, WRITE)
-        wait_for_warps()
-        target, inside = tile_at(c, start, row, column, SHAPE, WRITE)
-        gl.store(target, one, inside)
-        target, inside = tile_at(c, start, column, row, SHAPE, WRITE)
-        gl.store(target, other, inside & (ahead > 0))
+        if at_edge(c, row, column, SHAPE[0], SHAPE[0]):
+            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, True)
+        else:
+            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, False)
 
 
 def _layout(x: View, size: int, shape: tuple[int, int, int], warps: int) -> Any:
@@ -122,11 +157,9 @@ def swap_launches(tile: tuple[int, int, int], p: InPlace, scratch: Scratch) -> l
     return [_launch(swap_tiles, p.matrices * side * (side // 2 + 1), p, p.c.T, tile)]
 
 
-def _fitted(p: Copy | InPlace) -> tuple[int, int, int]:
-    """The usual tile, reshaped for a matrix that is smaller one way or both."""
-    rows, columns, warps = TILES[p.c.dtype.itemsize]
-    if not all(is_wide(view(in_words(x), p.m, p.n)) for x in p.operands):
-        rows, columns = min(rows, 64), min(columns, 64)  # each element takes a register
+def _fitted(tile: tuple[int, int, int], p: Copy | InPlace) -> tuple[int, int, int]:
+    """The tile, reshaped for a matrix that is smaller one way or both."""
+    rows, columns, warps = tile
     area = rows * columns
     tall, wide = (max(32, power_of_two(size)) for size in (p.m, p.n))
     rows = min(tall, max(rows, area // wide))
@@ -134,17 +167,22 @@ def _fitted(p: Copy | InPlace) -> tuple[int, int, int]:
     return rows, columns, max(2, warps * rows * columns // area)
 
 
+def _is_aligned(p: Copy | InPlace) -> bool:
+    if p.c.dtype.itemsize == 16:
+        return p.c.row % 2 == 0
+    return all(is_wide(view(x, p.m, p.n)) for x in p.operands)
+
+
 def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
-    tile = _fitted(p)
+    size, aligned = p.c.dtype.itemsize, _is_aligned(p)
+    tile = _fitted((TILES if aligned else UNALIGNED_TILES)[size], p)
     filled = p.m * p.n / (round_up(p.m, tile[0]) * round_up(p.n, tile[1]))
-    wide = all(is_wide(view(x, p.m, p.n)) for x in p.operands)
-    share = 0.95 if wide else {1: 0.4, 2: 0.65}.get(p.c.dtype.itemsize, 0.85)
-    seconds = memory_seconds(p, gpu) / (share * min(1, 1.5 * filled))
+    share = 0.95 if aligned else {1: 0.4, 2: 0.65}.get(size, 0.85)
+    seconds = memory_seconds(p, gpu) / (share * min(1, (2.5 if aligned else 1.5) * filled))
     yield Route(LAUNCH_SECONDS + seconds, partial(launches, tile))
 
 
 def swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
-    if p.m == p.n:
-        rows, columns, warps = _fitted(p)
-        tile = (min(rows, columns), min(rows, columns), warps)
-        yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9, partial(swap_launches, tile))
+    size = p.c.dtype.itemsize
+    tile = _fitted(SWAP_TILES[size if _is_aligned(p) else max(size, 4)], p)
+    yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9, partial(swap_launches, tile))

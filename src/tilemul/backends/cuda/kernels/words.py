@@ -10,6 +10,7 @@ from ....layout import DType
 from ....problem import Operand
 
 SIZES = (1, 2, 4, 8, 16)
+BAND = gl.constexpr(4)  # rows of tiles that run together; with nothing to share, few are best
 SECTOR = 32  # bytes; memory is written in these, and one that is part written costs a read
 
 
@@ -33,3 +34,10 @@ def in_words(x: Operand) -> Operand:
 def conjugated(words: gl.tensor, is_last_part: gl.tensor) -> gl.tensor:
     """The imaginary part's sign is the top bit of a complex number's last 8 bytes."""
     return words ^ (is_last_part.to(gl.uint64) << 63)
+
+
+@gluon.jit
+def skew_of(where: gl.tensor, ELEMENTS: gl.constexpr) -> gl.tensor:
+    """How many elements `where` lies past a multiple of ELEMENTS."""
+    SIZE: gl.constexpr = where.dtype.element_ty.primitive_bitwidth // 8
+    return (where.to(gl.int64).to(gl.int32) & (SIZE * ELEMENTS - 1)) // SIZE

@@ -1,0 +1,102 @@
+"""Compiles every kernel for one generation of GPU, and prints facts about each as JSON.
+
+It is a program of its own, since Triton cannot both interpret and compile in one process.
+"""
+
+import json
+import re
+import sys
+
+from problems import GPUS, product, transposition
+
+from tilemul.backends.cuda.compiler import Variant, compile_variant
+from tilemul.backends.cuda.kernels import fma
+from tilemul.backends.cuda.launch import Scratch
+from tilemul.backends.cuda.plan import plan
+from tilemul.backends.cuda.runtime import parameters_of
+
+NAMED = {
+    f"{kernel} {name} {dtype}": (problem(dtype), kernel)
+    for kernel in ("shared", "shuffle")
+    for dtype in ("float32", "int32")
+    for name, problem in {
+        "product": lambda dtype: product(1001, 100, 1003, dtype),
+        "transpose": lambda dtype: transposition(1001, 1003, dtype=dtype),
+        "in place": lambda dtype: transposition(1001, 1001, dtype=dtype, in_place=True),
+    }.items()
+}
+OTHERS = {
+    "split": (product(4096, 4096, 4096), "split"),
+    "split, ragged": (product(301, 9001, 303, batch=(2,), transposed=True, adds=True), "split"),
+    "split, tf32": (product(4096, 4096, 4096, precision="tf32"), "split"),
+    "split-portable": (product(4096, 4096, 4096), "split-portable"),
+    "bool": (product(100, 100, 100, "bool", adds=True), "shared"),
+    "int64": (product(100, 100, 100, "int64"), "shared"),
+    "tiny": (product(9, 9, 9, batch=(9999,)), "tiny"),
+    "tall": (product(99999, 3, 3, "bfloat16", transposed=True), "tiny"),
+    "gemv": (product(8001, 8001, 1, "float64"), "stream"),
+    "gemv, transposed": (product(8192, 8192, 1, transposed=True), "stream"),
+    "ger": (product(8001, 1, 8001, adds=True), "stream"),
+    "long sum": (product(8, 10**7, 8, "int32"), "stream"),
+    "rectangle": (transposition(3001, 2003, in_place=True), None),
+    "wide rectangle": (transposition(2003, 3001, in_place=True), None),
+    **{
+        f"{dtype} {shape}": (transposition(*shape, dtype=dtype, in_place=in_place), None)
+        for dtype in ("int8", "complex128")
+        for shape, in_place in [
+            ((8192, 8192), False),
+            ((4096, 4096), True),
+            ((8001, 8001), False),
+            ((3, 10**7), False),
+            ((10**6, 3, 3), False),
+        ]
+    },
+}
+
+
+def launches(gpu):
+    for name, (problem, kernel) in (NAMED | OTHERS).items():
+        for step in plan(problem, gpu, kernel).steps:
+            yield name, step
+    tables = {
+        "float32": fma.FLOAT32_TILES,
+        "float64": fma.FLOAT64_TILES,
+        "bfloat16": fma.HALF_TILES,
+    }
+    for dtype, tiles in tables.items():
+        for tile in tiles:
+            yield (
+                f"{dtype} {tile[:3]}",
+                fma.launches(tile, product(512, 512, 512, dtype), Scratch())[0],
+            )
+
+
+def main(arch):
+    facts = []
+    for variant, (name, launch) in {
+        Variant.of(x): (name, x) for name, x in launches(GPUS[arch])
+    }.items():
+        compiled = compile_variant(variant, arch)
+        ptx = re.sub(r"//.*", "", compiled.asm["ptx"])
+        facts.append(
+            {
+                "name": name,
+                "kernel": launch.kernel.__name__,
+                "shared_bytes": compiled.metadata.shared,
+                "parameters": len(set(re.findall(r"_param_\d+", ptx))),
+                "passed": len(parameters_of(launch)),
+                "uses": sorted(
+                    set(
+                        re.findall(
+                            r"shfl\.sync\.\w+|\.shared|wgmma|mma\.sync|tcgen05|\b(?:atom|red)\.",
+                            ptx,
+                        )
+                    )
+                ),
+            }
+        )
+    print(json.dumps(facts))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,28 @@
+"""Problems and GPUs as values, for tests that need neither arrays nor hardware."""
+
+from tilemul.backends.cuda.gpu import Gpu
+from tilemul.dtypes import resolve
+from tilemul.layout import Layout
+from tilemul.rules import Move, Multiply
+
+GPUS = {
+    80: Gpu("A100", 80, 108, 80 << 30, 2.0e12),
+    89: Gpu("RTX 4090", 89, 128, 24 << 30, 1.0e12),
+    90: Gpu("H200", 90, 132, 141 << 30, 4.8e12),
+    100: Gpu("B200", 100, 148, 180 << 30, 7.7e12),
+    120: Gpu("RTX 5090", 120, 170, 32 << 30, 1.8e12),
+}
+
+
+def product(m, k, n, dtype="float32", batch=(), transposed=False, precision="auto", adds=False):
+    a, b = (Layout.dense((*batch, *shape), resolve(dtype)) for shape in ((m, k), (k, n)))
+    if transposed:
+        a, b = (Layout.dense(x.T.shape, x.dtype).T for x in (a, b))
+    return Multiply("matmul", None, None, precision, adds=adds).pose([a, b], None).problem
+
+
+def transposition(*shape, dtype="float32", in_place=False):
+    a = Layout.dense(shape, resolve(dtype))
+    return (
+        Move("transpose", conj=True).pose([] if in_place else [a], a if in_place else None).problem
+    )

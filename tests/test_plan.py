@@ -1,0 +1,111 @@
+"""The planner, which needs no GPU; and what it plans when memory is short."""
+
+import numpy as np
+import pytest
+from contract import normal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from problems import GPUS, product, transposition
+
+import tilemul as tm
+
+pytest.importorskip("triton")
+
+H200, GEFORCE = GPUS[90], GPUS[89]
+SIZES = st.floats(0, 16).map(lambda power: int(2**power))
+
+
+def plan(problem, gpu=H200, kernel=None):
+    from tilemul.backends.cuda.plan import plan
+
+    return plan(problem, gpu, kernel)
+
+
+def variants(problem):
+    from tilemul.backends.cuda.compiler import Variant
+
+    return {Variant.of(step) for step in plan(problem).steps}
+
+
+@pytest.mark.parametrize("arch", GPUS)
+def test_the_split_is_taken_only_where_it_pays(arch):
+    large = product(4096, 4096, 4096)
+    assert plan(large, GPUS[arch]).kernel == ("split" if arch in (80, 90, 100) else "fma")
+    assert plan(product(4096, 4096, 4096, precision="ieee"), GPUS[arch]).kernel == "fma"
+    assert plan(product(200, 200, 200), GPUS[arch]).kernel == "fma"
+
+
+def test_an_old_gpu_is_refused_by_name():
+    from dataclasses import replace
+
+    with pytest.raises(RuntimeError, match="Tesla T4 is sm_75"):
+        replace(GEFORCE, name="Tesla T4", arch=75).check_supported()
+
+
+def test_a_new_size_rarely_needs_a_new_variant():
+    assert variants(product(1000, 1024, 1024)) == variants(product(1024, 1024, 1024))
+    assert len(set().union(*(variants(product(m, 2048, 2048)) for m in range(500, 9000, 97)))) <= 8
+
+
+@pytest.mark.parametrize(
+    ("problem", "kernel"),
+    [
+        (product(3, 3, 3, batch=(10**6,)), "tiny"),
+        (product(2 * 10**7, 3, 3), "tiny"),
+        (product(8001, 8001, 1), "stream"),
+        (product(8, 8 * 10**6, 8), "stream"),
+        (product(8001, 1, 8001, adds=True), "stream"),
+        (transposition(16384, 16384), "shared"),
+        (transposition(8001, 8001, dtype="int8"), "realign"),
+        (transposition(3 * 10**7, 3), "gather"),
+    ],
+)
+def test_each_kernel_gets_its_kind_of_work(problem, kernel):
+    assert plan(problem).kernel == kernel
+
+
+@settings(max_examples=300)
+@given(
+    m=SIZES,
+    k=SIZES,
+    n=SIZES,
+    batch=st.sampled_from([(), (7,), (3000,)]),
+    arch=st.sampled_from([80, 90]),
+)
+def test_scratch_keeps_its_limit(m, k, n, batch, arch):
+    problem = product(m, k, n, batch=batch)
+    assert plan(problem, GPUS[arch]).scratch_bytes <= 1.5 * problem.input_bytes + 2**25
+
+
+@pytest.mark.parametrize(
+    "sizes", [(3, 3, 3), (16, 16, 16), (64, 64, 64), (1, 5000, 1), (8, 900, 8)]
+)
+def test_a_large_batch_needs_no_scratch(sizes):
+    assert plan(product(*sizes, batch=(10**6,))).scratch_bytes == 0
+
+
+def test_a_short_sum_packs_in_panels():
+    problem = product(20_000_000, 8, 300)
+    found = plan(problem, kernel="split")
+    assert len(found.steps) > 3
+    assert found.scratch_bytes <= 1.5 * problem.input_bytes + 2**25
+
+
+def test_short_of_memory_a_product_runs_in_panels_with_the_same_bits(monkeypatch, rng):
+    from conftest import enter
+
+    from tilemul.backends.cuda import plan_products
+
+    place = enter("interpreter", monkeypatch)
+    from interpreter import Interpreted
+
+    monkeypatch.setattr(plan_products, "SPARE_BYTES", 1 << 19)
+    a, b = place.put(normal(rng, 2, 300, 64)), place.put(normal(rng, 2, 64, 9))
+    expected = tm.matmul(a, b, kernel="split").host
+    out = place.put(np.zeros_like(expected))
+    monkeypatch.setattr(Interpreted, "largest_allocation", 1000)
+    with pytest.raises(MemoryError):
+        tm.matmul(a, b, out=out, kernel="split")
+    assert not out.host.any()
+    monkeypatch.setattr(Interpreted, "largest_allocation", 80_000)
+    np.testing.assert_array_equal(tm.matmul(a, b, out=out, kernel="split").host, expected)
