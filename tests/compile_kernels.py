@@ -28,7 +28,7 @@ NAMED = {
 OTHERS = {
     "split": (product(4096, 4096, 4096), "split"),
     "split, ragged": (product(301, 9001, 303, batch=(2,), transposed=True, adds=True), "split"),
-    "split, tf32": (product(4096, 4096, 4096, precision="tf32"), "split"),
+    "split, tf32": (product(4096, 4096, 4097, precision="tf32"), "split"),
     "split-portable": (product(4096, 4096, 4096), "split-portable"),
     "bool": (product(100, 100, 100, "bool", adds=True), "shared"),
     "int64": (product(100, 100, 100, "int64"), "shared"),

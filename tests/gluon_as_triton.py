@@ -11,8 +11,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-SAME_IN_BOTH = """cast cdiv expand_dims gather join load max max_constancy max_contiguous maximum min minimum
-multiple_of num_programs program_id ravel split static_range store sum where"""
+SAME_IN_BOTH = """cast cdiv expand_dims gather join load max max_constancy max_contiguous
+maximum min minimum multiple_of num_programs program_id ravel split
+static_range store sum where"""
 
 
 class Shared:

@@ -122,7 +122,8 @@ def test_bench_reports_every_operation(files, capsys, monkeypatch, tmp_path):
         Case("transpose_inplace", (9, 7), "int8"),
     ]
     monkeypatch.setitem(cases.SUITES, "demo", suite)
-    assert main("bench demo --backend cpu --seconds 0.001 --json r.json --plot r.png".split()) == 0
+    command = "bench demo --backend cpu --seconds 0.001 --json r.json --plot r.png"
+    assert main(command.split()) == 0
     assert "vs NumPy" in capsys.readouterr().out
     rows = json.loads((tmp_path / "r.json").read_text())["rows"]
     assert [row["case"] for row in rows] == list(map(str, suite))

@@ -1,4 +1,4 @@
-"""Every kernel compiles for every generation, with the Triton that is installed. No GPU is needed."""
+"""Every kernel compiles for every generation, with the installed Triton and no GPU."""
 
 import json
 import os

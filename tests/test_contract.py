@@ -96,6 +96,16 @@ def test_error_in_short_sums(float32_route, rng, data, k):
     assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
 
 
+@pytest.mark.parametrize("from_the_end", [1, 16, 49, 64])
+def test_a_large_term_near_the_end_does_not_cut_off_its_neighbours(
+    float32_route, rng, from_the_end
+):
+    a = rng.uniform(1, 2, (M, 256)) * 2.0 ** -np.linspace(4, 30, M)[:, None]
+    a[:, -from_the_end] = 1.25
+    a, b = a.astype(np.float32), rng.random((256, N), np.float32)
+    assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
+
+
 def test_uniform_256(float32_route, rng):
     a, b = rng.random((2, 256, 256), np.float32)
     assert_product(float32_route.matmul(a, b), a, b)

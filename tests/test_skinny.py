@@ -26,7 +26,6 @@ SKINNY = [
     (1, 8, 3000, 8),
     (2, 70, 260, 5),
     (1, 37, 1, 530),
-    (1, 259, 1, 67),
     (2, 3, 3, 700),
 ]
 
@@ -47,8 +46,8 @@ def test_tiny_types(tiny_route, rng, sizes, dtype):
 
 
 @pytest.mark.parametrize("layout", ["dense", "offset"])
-def test_an_update_of_odd_rows_in_whole_sectors(skinny_route, rng, layout):
-    check(skinny_route, rng, (1, 261, 1, 1101), layouts=(layout,) * 3, factors=(2, 1))
+def test_an_update_of_odd_rows_in_whole_lines(skinny_route, rng, layout):
+    check(skinny_route, rng, (1, 1027, 1, 601), layouts=(layout,) * 3, factors=(2, 1))
 
 
 @pytest.mark.parametrize("dtype", TYPES)

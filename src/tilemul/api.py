@@ -33,6 +33,8 @@ def matmul(
     request = _PLAIN
     if not (backend is kernel is dtype is None and precision == "auto"):
         request = Multiply("matmul", backend, kernel, precision, dtype)
+    if out is None and not isinstance(a, Matrix) and not isinstance(b, Matrix):
+        return calls.run_pair(request, a, b)
     return _run(request, (a, b), out)
 
 
@@ -127,6 +129,7 @@ def transpose_inplace(a: Any, *, backend: str | None = None, kernel: str | None 
         calls.run(request, (), array)
         result = framework.view(array, Layout.dense(found.T.shape, found.dtype), 0)
     elif found.T.is_dense:  # the memory holds the result already
+        calls.explain(request, (), array)  # for its checks
         framework.check_writable(array)
         result = array.swapaxes(-1, -2) if array is a else unwrapped(a.T)
     else:

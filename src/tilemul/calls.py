@@ -4,6 +4,7 @@ All that follows from shapes, strides and types is worked out once and kept in a
 call costs a lookup, an allocation and its launches.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +26,8 @@ NO_FACTORS = (1, 0)
 
 def run(request: Request, inputs: tuple[Any, ...], out: Any, factors: Factors = NO_FACTORS) -> Any:
     call, arrays, addresses = _look_up(request, inputs, out)
+    if out is None:
+        return call.into_new(arrays, addresses)
     if factors is not NO_FACTORS:
         assert isinstance(call.problem, Product)
         dtype = call.problem.sum_dtype
@@ -32,8 +35,6 @@ def run(request: Request, inputs: tuple[Any, ...], out: Any, factors: Factors = 
             dtypes.as_factor("alpha", factors[0], dtype),
             dtypes.as_factor("beta", factors[1], dtype),
         )
-    if out is None:
-        return call.into_new(arrays, addresses, factors)
     framework = FRAMEWORKS[type(out)]
     framework.check_writable(out)
     call.into(arrays, addresses, factors)
@@ -46,6 +47,14 @@ def inspect(array: Any) -> tuple[Framework, int | None, Layout]:
     signature = FRAMEWORKS[type(array)].describe(array)[2]
     framework = signature[0]
     return framework, framework.device(signature), framework.layout(signature)
+
+
+def run_pair(request: Request, a: Any, b: Any) -> Any:
+    """`run` for two inputs and no `out`, without its loops: they are a tenth of a small call."""
+    a, a_address, a_signature = FRAMEWORKS[type(a)].describe(a)
+    b, b_address, b_signature = FRAMEWORKS[type(b)].describe(b)
+    call = _prepare(request, False, a_signature, b_signature)
+    return call.into_new((a, b), (a_address, b_address))
 
 
 def explain(request: Request, inputs: tuple[Any, ...], out: Any) -> Plan:
@@ -81,6 +90,10 @@ def _prepare(request: Request, has_out: bool, *signatures: Signature) -> "Call":
     return DeviceCall(request, framework, layouts, out, device)
 
 
+if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU
+    os.register_at_fork(after_in_child=_prepare.cache_clear)
+
+
 class Call(ABC):
     """A checked request. Arrays and addresses come as the inputs, then `out` if there is one."""
 
@@ -104,9 +117,7 @@ class Call(ABC):
     def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None: ...
 
     @abstractmethod
-    def into_new(
-        self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors
-    ) -> Any: ...
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Any: ...
 
 
 class HostCall(Call):
@@ -134,9 +145,9 @@ class HostCall(Call):
             )
             backend.run_on_host(plan, inputs, out, factors)
 
-    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> Any:
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Any:
         out, _ = self.allocate()
-        self.into((*arrays, out), addresses, factors)
+        self.into((*arrays, out), addresses, NO_FACTORS)
         return out[()] if out.ndim == 0 else out  # NumPy gives a scalar for two vectors
 
 
@@ -172,9 +183,9 @@ class DeviceCall(Call):
     def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None:
         self._launch(self._aliased(addresses), (*factors, addresses[-1], *addresses[:-1]))
 
-    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> Any:
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Any:
         out, address = self.allocate()
-        self._launch(False, (*factors, address, *addresses))
+        self._launch(False, (1, 0, address, *addresses))
         return out
 
     def _aliased(self, addresses: Sequence[int]) -> bool:

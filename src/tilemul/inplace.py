@@ -1,9 +1,9 @@
 """How a dense rectangle is transposed in its own memory, as steps that any back end can take.
 
-A tall matrix is cut into `count` panels of `height` rows, and a few spare rows, which are put aside.
-Column j of panel t is a *chunk*: a piece of row j of the result, where it is chunk j count + t of all.
-Number the places for chunks in that order too, and call them slots. Each panel has `width` slots,
-which lie almost where its own rows did.
+A tall matrix is cut into `count` panels of `height` rows, and a few spare rows, which are put
+aside. Column j of panel t is a *chunk*: a piece of row j of the result, where it is chunk
+j count + t of all. Number the places for chunks in that order too, and call them slots. Each panel
+has `width` slots, which lie almost where its own rows did.
 
 1. From the last panel to the first: transpose it into scratch, and *deal* its chunks to its own
    slots, chunk j to the one at (j count + t) mod width. As count and width share no factor, each
@@ -40,7 +40,7 @@ class Move(NamedTuple):
 
 class Panels(NamedTuple):
     start: int  # of the matrix, in the data
-    count: int
+    number: int
     height: int
     width: int
     spare: int

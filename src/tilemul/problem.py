@@ -115,7 +115,7 @@ class Product(_Work):
         return replace(self, m=self.n, n=self.m, a=self.b.T, b=self.a.T, c=self.c.T)
 
     def simplified(self) -> "Product":
-        """The same work with the result's rows along memory, and in larger matrices if it can be."""
+        """The same work with the result's rows along memory, and in larger matrices if possible."""
         product = self._stacked().T._stacked().T
         return product.T if 0 < abs(product.c.row) < abs(product.c.column) else product
 
@@ -162,7 +162,7 @@ class Copy(_Work):
         return self.a.stored_bytes(self.batch, self.m, self.n)
 
     def simplified(self) -> "Copy":
-        """The same work, with columns along c's memory and rows along a's, whichever axes those are."""
+        """The same work, with c's fastest axis as the columns and a's as the rows."""
         shape = (*self.batch, self.m, self.n)
         strides = [(*x.batch, x.row, x.column) for x in self.operands]
         order = memory_order(strides[1])

@@ -73,6 +73,11 @@ SUITES: dict[str, list[Case]] = {
             )
         ),
     ],
+    "host": [
+        Case("transpose", (n, n), dtype)
+        for n in (8192, 8001)
+        for dtype in ("int8", "float32", "float64")
+    ],
     "inplace": [
         Case("transpose_inplace", sizes)
         for sizes in ((16384, 16384), (8001, 8001), (12000, 8000), (8001, 12007), (30_000_000, 3))

@@ -23,6 +23,10 @@ class Operation(ABC):
         self.options: dict[str, Any] = {"backend": backend, "kernel": case.kernel}
         self.operands: tuple[Any, ...] = ()
 
+    @property
+    def is_bound_by_memory(self) -> bool:
+        return self.flops <= 20 * self.bytes
+
     def make(self, name: str, rows: int, columns: int, data: str = "normal") -> Any:
         batch = (self.case.batch,) if self.case.batch else ()
         x = self.arrays.make((*batch, rows, columns), self.case.dtype, data)
@@ -108,7 +112,7 @@ class Ger(Matmul):
 class Transpose(Operation):
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         super().__init__(case, arrays, backend)
-        self.a = self.make("a", *case.sizes[:2], "normal")
+        self.a = self.make("a", case.sizes[0], case.sizes[1])
         self.operands = (self.a,)
         self.bytes = 2 * self.a.nbytes
         self.out = None

@@ -50,7 +50,7 @@ def torch_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
 
 def compiled_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
     """torch.compile, for work that is bound by memory. Products are a multiply and then a sum."""
-    if arrays.name != "torch" or work.flops > 20 * work.bytes or work.bytes < 1 << 24:
+    if arrays.name != "torch" or not work.is_bound_by_memory or work.bytes < 1 << 24:
         return
     functions: dict[str, Callable[..., Any]] = {
         "matmul": lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2),
@@ -84,7 +84,7 @@ def jax_peers(work: Operation, arrays: Arrays) -> Iterator[Contender]:
     product = partial(jax.numpy.matmul, precision="highest")
     functions = {"matmul": product, "gemv": product, "ger": lambda x, y, a: a + x[:, None] * y}
     chosen = {"JAX": functions.get(work.case.operation, jax.numpy.matrix_transpose)}
-    if work.case.dtype == "float32" and work.flops > 100 * work.bytes:
+    if work.case.dtype == "float32" and not work.is_bound_by_memory:
         chosen["JAX X6"] = partial(jax.numpy.matmul, precision="BF16_BF16_F32_X6")
     for name, function in chosen.items():
         yield Contender(name, partial(jax.jit(function), *operands), jax.block_until_ready)

@@ -35,7 +35,7 @@ def _duration(seconds: float) -> str:
 
 
 def _rate(row: Row) -> str:
-    if row.flops > 20 * row.bytes:
+    if not row.is_bound_by_memory:
         return f"{row.flops / row.seconds[OURS] / 1e12:.3g} TFLOP/s"
     return f"{row.bytes / row.seconds[OURS] / 1e9:.0f} GB/s"
 

@@ -22,6 +22,7 @@ class Row:
     kernel: str
     flops: int
     bytes: int
+    is_bound_by_memory: bool
     limit_seconds: float
     seconds: dict[str, float]  # by contender
     errors: dict[str, float]
@@ -48,14 +49,28 @@ def measure(
         raise RuntimeError(f"tilemul's result for {case} breaks the numerical contract")
     contenders, errors = [Contender(OURS, work.ours, arrays.wait)], {OURS: error}
     for peer in peers:
-        with suppress(RuntimeError, TypeError):  # it lacks this type, or the memory
+        with suppress(
+            BufferError, MemoryError, RuntimeError, TypeError, ValueError
+        ):  # it lacks this type, or the memory
             for contender in PEERS[peer](work, arrays):
                 errors[contender.name], _ = work.check(partial(_result_of, contender, arrays))
                 contenders.append(contender)
-    times = median_seconds([*contenders, _copy(work, arrays)], seconds)
-    arithmetic = work.flops / _peak_flops(arrays, case.dtype) if work.flops > 20 * work.bytes else 0
-    limit = max(times.pop(_COPY), arithmetic)
-    return Row(str(case), work.kernel(), work.flops, work.bytes, limit, times, errors)
+    if work.is_bound_by_memory:
+        times = median_seconds([*contenders, _copy(work, arrays)], seconds)
+        limit = times.pop(_COPY)
+    else:
+        times = median_seconds(contenders, seconds)
+        limit = work.flops / _peak_flops(arrays, case.dtype)
+    return Row(
+        str(case),
+        work.kernel(),
+        work.flops,
+        work.bytes,
+        work.is_bound_by_memory,
+        limit,
+        times,
+        errors,
+    )
 
 
 def _result_of(contender: Contender, arrays: Arrays) -> Any:
@@ -78,13 +93,13 @@ def _copy(work: Operation, arrays: Arrays) -> Contender:
 
 @cache
 def _peak_flops(arrays: Arrays, dtype: str) -> float:
-    """The vendor library's rate on large matrices. On a GPU, float32 takes three float16 products."""
+    """The peer's rate on large matrices. On a GPU, float32 can be three float16 products."""
     n = 8192 if arrays.on_gpu else 1536
 
     def rate(name: str) -> float:
         a: Any = arrays.make((n, n), name, "normal")
         product = Contender(name, partial(arrays.xp.matmul, a, a), arrays.wait)
-        return 2 * n**3 / median_seconds([product], 0.2)[name]
+        return 2 * n**3 / median_seconds([product], 1)[name]
 
     if dtype == "float64":
         return rate(dtype)

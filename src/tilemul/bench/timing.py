@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from .peers import Contender
 
-_TURNS = 5
-
 
 def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str, float]:
     """The median time of a call for each, from about `seconds` of calls by each.
@@ -16,10 +14,12 @@ def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str,
     They take turns, since a machine's speed drifts. The first half of a turn is not timed: a GPU
     at its power limit keeps the last contender's clock rate for a while.
     """
-    half_turn = seconds / _TURNS / 2
     once = {x.name: min(_turn(x, 1), _turn(x, 3)) for x in contenders}
+    # Short calls are bound by the host, whose speed jumps about, and need no time to settle.
+    turns = 31 if max(once.values()) < 50e-6 else 5
+    half_turn = seconds / turns / 2
     times: dict[str, list[float]] = {x.name: [] for x in contenders}
-    for _ in range(_TURNS):
+    for _ in range(turns):
         for contender in contenders:
             calls = max(1, math.ceil(half_turn / once[contender.name]))
             _turn(contender, calls)

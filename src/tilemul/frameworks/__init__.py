@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import numpy as numpy_framework
-from .driver import DRIVER, DriverArray
 from .base import Framework, Signature
+from .driver import DRIVER, DriverArray
 
 __all__ = ["DRIVER", "FRAMEWORKS", "Framework", "Signature", "common_home"]
 

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,14 +22,17 @@ _ROUND_TRIP_SECONDS = 1e-3  # allocations and waits
 
 def device(ordinal: int) -> "Device":
     """Raises RuntimeError, with the reason, if the device cannot be used."""
+    return _runtime().device(ordinal)
+
+
+@cache
+def _runtime() -> Any:
     for package in ("triton", "cuda", "cuda.bindings"):
         if importlib.util.find_spec(package) is None:
             raise RuntimeError(
                 f"the cuda back end needs the module {package}: install tilemul's `cuda` extra"
             )
-    from . import runtime
-
-    return runtime.device(ordinal)
+    return importlib.import_module(".runtime", __name__)
 
 
 def describe() -> list[str]:

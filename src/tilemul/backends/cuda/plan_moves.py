@@ -19,7 +19,7 @@ from .kernels.costs import memory_seconds
 from .kernels.words import SIZES
 from .launch import Launch, Route, Scratch, Steps, offers
 
-COPY_KERNELS: dict[str, Callable[[Any, Gpu], Iterator[Route]]] = {
+KERNELS: dict[str, Callable[[Any, Gpu], Iterator[Route]]] = {
     "shared": transpose_shared.routes,
     "realign": transpose_realign.routes,
     "gather": transpose_gather.routes,
@@ -31,14 +31,14 @@ IN_PLACE_KERNELS: dict[str, Callable[[Any, Gpu], Iterator[Route]]] = {
 }
 
 
-def plan(p: Copy | InPlace, gpu: Gpu, kernel: str | None) -> Steps:
+def plan(p: Copy | InPlace, gpu: Gpu, kernel: str | None, thrift: int = 0) -> Steps:
     if p.c.dtype.itemsize not in SIZES:
         raise TypeError(f"the cuda back end moves elements of {SIZES} bytes, not {p.c.dtype}")
     if isinstance(p, InPlace) and p.m != p.n:
         return _rectangle(p, gpu, kernel)
     if isinstance(p, Copy) and p.aliased:
         return _through_scratch(p, gpu, kernel)
-    table = COPY_KERNELS if isinstance(p, Copy) else IN_PLACE_KERNELS
+    table = KERNELS if isinstance(p, Copy) else IN_PLACE_KERNELS
     name, route = min(offers(table, p, gpu, kernel), key=lambda offer: offer[1].seconds)
     return Steps(name, route.seconds, 0, route.launches(p, Scratch()))
 

@@ -54,7 +54,11 @@ def tiled_routes(
     tiles = count_tiles(p, rows, columns)
     # Tiles read their operands again, from the L2 cache at best.
     reread = tiles * (min(rows, p.m) + min(columns, p.n)) * p.k * p.a.dtype.itemsize / 2
-    memory = max(p.moved_bytes / pace.memory, reread) / gpu.bytes_per_second
+    share = pace.memory
+    for x, lines, all_lines in ((p.a, rows, p.m), (p.b.T, columns, p.n)):
+        if abs(x.row) < abs(x.column) and all_lines > max(lines, 64):  # read in short runs
+            share *= min(1, lines * x.dtype.itemsize / 128) ** 0.5
+    memory = max(p.moved_bytes / share, reread) / gpu.bytes_per_second
     programs = (gpu.processors, pace.resident * gpu.processors)
     for segments in segment_counts(p, tiles, programs, shortest=max(128, step)):
         steps = ceil_div(ceil_div(p.k, segments), step)

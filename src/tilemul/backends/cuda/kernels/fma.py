@@ -83,7 +83,7 @@ FLOAT32_TILES = (
     Tile(16, 16, 64, 4, 3, True, Pace(0.26, 0.6, 8, 0.4e-6)),
     Tile(8, 128, 32, 4, 4, False, Pace(0.3, 0.82, 4, 0.3e-6)),
     Tile(16, 128, 32, 4, 4, False, Pace(0.55, 0.75, 4, 0.3e-6)),
-    Tile(32, 32, 16, 1, 3, False, Pace(0.42, 0.85, 12, 0.6e-6)),
+    Tile(32, 32, 16, 1, 3, False, Pace(0.5, 0.85, 12, 0.6e-6)),
     Tile(32, 32, 32, 1, 3, False, Pace(0.6, 0.8, 8, 1.2e-6)),
     Tile(32, 32, 32, 4, 4, True, Pace(0.49, 0.65, 8, 0.3e-6)),
     Tile(32, 64, 64, 4, 3, True, Pace(0.63, 0.6, 3, 0.7e-6)),
@@ -100,6 +100,7 @@ FLOAT64_TILES = (
 )
 HALF_TILES = (
     Tile(256, 16, 16, 4, 1, True, Pace(2, 0.8, 8, 1e-6)),
+    Tile(64, 64, 16, 4, 4, True, Pace(3, 0.6, 6, 0.3e-6)),
     Tile(16, 8, 128, 1, 4, True, Pace(2, 0.8, 8, 0.3e-6)),
     Tile(16, 8, 256, 1, 4, True, Pace(2, 0.81, 4, 0.3e-6)),
     Tile(16, 64, 64, 4, 4, True, Pace(3, 0.78, 4, 0.3e-6)),
@@ -148,4 +149,6 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
 def half_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     halves = p.a.dtype == p.b.dtype and p.a.dtype.name in ("float16", "bfloat16")
     if halves and p.sum_dtype == "float32" and p.precision != "ieee":
-        yield from _routes(p, gpu, HALF_TILES, 1)
+        # A result of a half type hides what the tensor cores cut off in a long slab.
+        tiles = [x for x in HALF_TILES if p.c.dtype.itemsize == 2 or x.step == 16]
+        yield from _routes(p, gpu, tuple(tiles), 1)

@@ -19,8 +19,8 @@ from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch
 from .layouts import indices
-from .shared import OWNERS, SIDE, WARPS, tile_product
 from .pack import FIRST, FLAGGED, LAST, LOSS, LOSS_UNIT, PEAK, SCALE, Packed, magnitude_bits, note
+from .shared import OWNERS, SIDE, WARPS, tile_product
 from .tiles import (
     Segments,
     View,

@@ -40,7 +40,8 @@ FIRST = tl.constexpr(2)  # the first term that is not zero
 LAST = tl.constexpr(3)  # the last such term; negative if there is none
 LOSS = tl.constexpr(4)  # a bound on what tiny terms lost in all, in units of 2^LOSS_UNIT
 FLAGGED = tl.constexpr(5)  # 1 if the guard must look at this line
-NOTES = 6
+PEAKED = tl.constexpr(6)  # 1 if a few terms are so much of the line that they would cut off others
+NOTES = 7
 LOSS_UNIT = tl.constexpr(-41)
 
 
@@ -134,6 +135,7 @@ def pack_lines(
         firsts = tl.full(SHAPE, LONGEST, tl.int32)
         lasts = tl.full(SHAPE, -LONGEST, tl.int32)
         losses = tl.zeros(SHAPE, tl.int32)
+        masses = tl.zeros(SHAPE, tl.int32)
         for done in tl.range(0, segments.depth, TERMS, num_stages=4):
             present = readable & (read_term < depth - done)
             value = tl.load(source + tl.cast(done, tl.int64) * x.column, present, 0)
@@ -153,6 +155,7 @@ def pack_lines(
             # Under 2^-13 the slices run out of bits. A term then loses at most 2^-35, or itself.
             size = tl.abs(scaled)
             losses += tl.where(counts & (size < 2.0**-13), tl.where(size < 2.0**-41, 1, 64), 0)
+            masses += (size + 2.0**30).to(tl.int32, bitcast=True) & 0x1FF  # in units of 2^7
 
         peak = tl.max(peaks + terms, AXIS, keep_dims=True)
         first = tl.min(firsts + terms, AXIS, keep_dims=True)
@@ -160,6 +163,9 @@ def pack_lines(
         loss = tl.sum(losses, AXIS, keep_dims=True)
         exponent = peak >> 23
         flagged = (loss > 0) | (first == last) | (exponent == NOT_FINITE)
+        units_in_peak = 256 >> tl.minimum(tl.maximum(ceiling - exponent, 0) + 1, 8)
+        peaked = (tl.sum(masses, AXIS, keep_dims=True) < 48 * units_in_peak) & (last >= 0)
+        tl.store(note(packed, PEAKED, lines), peaked.to(tl.int32), live)
         tl.store(note(packed, SCALE, lines), scale, live)
         tl.store(note(packed, PEAK, lines), peak, live)
         tl.store(note(packed, FIRST, lines), first, live)
@@ -187,10 +193,33 @@ def pack(
         pack_lines(program - early_job.programs, late, late_job, segments, SLICES)
 
 
-def launch(p: Product, slices: int, scratch: Scratch) -> tuple[Launch, Packed, Packed]:
+Groupings = tuple[
+    tuple[int, int], ...
+]  # for a and b: a program's lines, and its tile's axis of terms
+
+
+def groupings(p: Product, segments: int) -> Groupings:
+    """They shape the scales, and so the bits: all of a product's panels must share them."""
+    found = []
+    for x, rows in ((p.a, p.m), (p.b.T, p.n)):
+        many = _lines(p, x, rows) * segments >= 4096  # enough programs, even with 32 lines each
+        if 0 < abs(x.row) < abs(x.column):
+            found.append((32 if many else 16, 0))
+        else:
+            found.append((32 if many and p.k <= 1024 * segments else 8, 1))
+    return tuple(found)
+
+
+def _lines(p: Product, x: Operand, rows: int) -> int:
+    return math.prod(stored_shape(p.batch, x.batch)) * rows
+
+
+def launch(
+    p: Product, slices: int, groupings: Groupings, scratch: Scratch
+) -> tuple[Launch, Packed, Packed]:
     a, b = (
-        (view(x, rows, p.whole_k or p.k), _job(p, x, rows, slices, scratch))
-        for x, rows in ((p.a, p.m), (p.b.T, p.n))
+        (view(x, rows, p.whole_k or p.k), _job(p, x, rows, slices, grouping, scratch))
+        for x, rows, grouping in zip((p.a, p.b.T), (p.m, p.n), groupings, strict=True)
     )
     # Lines that lie across memory make the longer programs, which should start first.
     early, late = (a, b) if a[1].axis.value == 0 else (b, a)
@@ -209,7 +238,9 @@ def launch(p: Product, slices: int, scratch: Scratch) -> tuple[Launch, Packed, P
     return both, a[1].packed, b[1].packed
 
 
-def _job(p: Product, x: Operand, rows: int, slices: int, scratch: Scratch) -> Job:
+def _job(
+    p: Product, x: Operand, rows: int, slices: int, grouping: tuple[int, int], scratch: Scratch
+) -> Job:
     batch = stored_shape(p.batch, x.batch)
     if p.whole_k:  # the last segment is shorter, even if the terms repeat
         batch = (*batch[:-1], p.batch[-1])
@@ -217,27 +248,18 @@ def _job(p: Product, x: Operand, rows: int, slices: int, scratch: Scratch) -> Jo
     strides = tuple(s * rows * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
     planes = scratch.take(lines * width(p, slices), np.dtype(np.float16))
     notes = scratch.take(lines * NOTES, np.dtype(np.int32))
-    group, axis = _grouping(x, lines, p.k)
+    group, axis = grouping
     programs = math.prod(batch) * ceil_div(rows, group)
     packed = Packed(planes, notes, lines, strides)
     return Job(batch, packed, programs, *map(tl.constexpr, (group, _TILE // group, axis)))
-
-
-def _grouping(x: Operand, lines: int, depth: int) -> tuple[int, int]:
-    """The lines for each program, and the axis of the terms in its tile."""
-    many = lines >= 4096  # enough programs, even with 32 lines each
-    if 0 < abs(x.row) < abs(x.column):
-        return 32 if many else 16, 0
-    return 32 if many and depth <= 1024 else 8, 1
 
 
 def seconds(p: Product, segments: int, gpu: Gpu) -> float:
     """A program packs whole lines, so with few lines their length sets the time."""
     depth = round_up(ceil_div(p.k, segments), BLOCK.value)
     lives = []
-    for x, rows in ((p.a, p.m), (p.b.T, p.n)):
-        lines = math.prod(stored_shape(p.batch, x.batch)) * segments * rows
-        group, _ = _grouping(x, lines, depth)
+    for x, rows, (group, _) in zip((p.a, p.b.T), (p.m, p.n), groupings(p, segments), strict=True):
+        lines = _lines(p, x, rows) * segments
         life = 3e-6 + 0.5e-6 * ceil_div(depth * group, _TILE)
         lives.append((lines / rows * ceil_div(rows, group) * life, life))
     busy = sum(total for total, _ in lives) / (2 * gpu.processors)

@@ -1,9 +1,9 @@
 """The product of packed planes on the tensor cores, in plain Triton, for sm_80 and later.
 
 A program owns one tile of the result. With two slices, a @ b is `high high` plus the two cross
-products; `low low` is under the rounding error. Tensor cores truncate as they add, so each block of
-`high high` is summed from zero and added to the total outside them. The cross products weigh 2^-11,
-and can stay inside.
+products; `low low` is under the rounding error. Tensor cores cut each term off 25 bits under the
+largest in their sum, so short spans of `high high` are summed from zero and added to the total
+outside them. The cross products weigh 2^-11, and can stay inside.
 """
 
 import triton
@@ -25,6 +25,7 @@ from .tiles import (
 
 ROWS = tl.constexpr(128)
 COLUMNS = tl.constexpr(64)
+SHORT_SPAN = tl.constexpr(16)  # the terms in one instruction
 
 
 @triton.jit
@@ -58,19 +59,21 @@ def multiply_planes(
     # Past the edge, the last line is read again and its result dropped.
     a_lines = batch_offset(index, batch, a.batch) + tl.minimum(rows, c.rows - 1)
     b_lines = batch_offset(index, batch, b.batch) + tl.minimum(columns, c.columns - 1)
-    a_at = a.planes + a_lines * (depth * SLICES) + tl.arange(0, BLOCK)[None, :]
-    b_at = b.planes + b_lines * (depth * SLICES) + tl.arange(0, BLOCK)[:, None]
+    SPAN: tl.constexpr = BLOCK if SLICES == 1 else SHORT_SPAN
+    a_at = a.planes + a_lines * (depth * SLICES) + tl.arange(0, SPAN)[None, :]
+    b_at = b.planes + b_lines * (depth * SLICES) + tl.arange(0, SPAN)[:, None]
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     cross = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for done in range(0, depth * SLICES, BLOCK * SLICES):
-        a_high, b_high = tl.load(a_at + done), tl.load(b_at + done)
-        if SLICES == 1:
-            total = tl.dot(a_high, b_high, total)
-        else:
-            # Written as `+`, Triton would move the addition into the tensor cores.
-            total = tl.fma(tl.dot(a_high, b_high), 1.0, total)
-            cross = tl.dot(tl.load(a_at + done + BLOCK), b_high, cross)
-            cross = tl.dot(a_high, tl.load(b_at + done + BLOCK), cross)
+    for block in range(0, depth * SLICES, BLOCK * SLICES):
+        for k in tl.static_range(0, BLOCK, SPAN):
+            a_high, b_high = tl.load(a_at + block + k), tl.load(b_at + block + k)
+            if SLICES == 1:
+                total = tl.dot(a_high, b_high, total)
+            else:
+                # Written as `+`, Triton would move the addition into the tensor cores.
+                total = tl.fma(tl.dot(a_high, b_high), 1.0, total)
+                cross = tl.dot(tl.load(a_at + block + k + BLOCK), b_high, cross)
+                cross = tl.dot(a_high, tl.load(b_at + block + k + BLOCK), cross)
     store_tile(total + cross * (1 / LOW_SCALE), a, b, c, batch, index, rows, columns)
 
 

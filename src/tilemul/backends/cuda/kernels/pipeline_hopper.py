@@ -23,15 +23,16 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from ....problem import Product
 from ..launch import Launch, TileMap
-from .layouts import wait_for_warps
-from .pack import BLOCK, LOW_SCALE, Packed, width
-from .pipeline import store_tile
-from .tiles import View, batch_offset, count_tiles, locate_tile, view
+from .layouts import indices, wait_for_warps
+from .pack import BLOCK, LOW_SCALE, PEAKED, Packed, note, width
+from .pipeline import SHORT_SPAN, store_tile
+from .tiles import View, batch_offset, count_tiles, is_wide, locate_tile, view
 
 # Triton renamed this after 3.6.
 load_tile = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 
 SHARE = gl.constexpr(64)  # rows for each multiplier
+ALONG_ROWS = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))
 RING_BYTES = 224 << 10
 
 
@@ -43,6 +44,7 @@ class Work(NamedTuple):
     blocks: Any  # along the sum
     slices: Any
     multipliers: Any
+    aligned: Any  # the rows of the result
 
 
 @gluon.jit
@@ -87,42 +89,92 @@ def release_previous(free: gl.shared_memory_descriptor, stage: gl.tensor, held: 
 
 
 @gluon.jit
-def multiply(work: Work, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
+def add_now(x: gl.tensor, y: gl.tensor) -> gl.tensor:
+    """Left free, the compiler puts this off past the next product, and runs out of registers."""
+    return gl.inline_asm_elementwise("add.f32 $0, $1, $2;", "=f,f,f", [x, y], gl.float32, False, 1)
+
+
+@gluon.jit
+def sum_blocks(
+    work: Work,
+    ring: gl.tuple,
+    stage: gl.tensor,
+    lap: gl.tensor,
+    WHO: gl.constexpr,
+    SPAN: gl.constexpr,
+    LAYOUT: gl.constexpr,
+) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
+    """One tile's scaled sums, and the place in the ring after them."""
     a_tiles, b_tiles, full, free = ring
-    STAGES: gl.constexpr = full.shape[0]
     COLUMNS: gl.constexpr = b_tiles.shape[1]
+    total = gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT)
+    leading = gl.zeros(total.shape, gl.float32, LAYOUT)
+    running = warpgroup_mma_init(gl.zeros(total.shape, gl.float32, LAYOUT))
+    gl.assume(work.blocks > 0)  # given a path round the loop, ptxas runs the products one by one
+    for block in range(work.blocks):
+        mbarrier.wait(full.index(stage), lap)
+        plane = stage * work.slices
+        a_highs = a_tiles.index(plane * work.multipliers + WHO)
+        b_highs = b_tiles.index(plane).permute((1, 0))
+        if work.slices == 1:
+            running = warpgroup_mma(a_highs, b_highs, running, is_async=True)
+            warpgroup_mma_wait(1, deps=[running])
+            release_previous(free, stage, block > 0)
+        else:
+            a_lows = a_tiles.index((plane + 1) * work.multipliers + WHO)
+            b_lows = b_tiles.index(plane + 1).permute((1, 0))
+            for k in gl.static_range(0, BLOCK, SPAN):
+                a_high, b_high = a_highs.slice(k, SPAN, 1), b_highs.slice(k, SPAN, 0)
+                issued = warpgroup_mma(a_high, b_high, leading, use_acc=False, is_async=True)
+                running = warpgroup_mma(a_lows.slice(k, SPAN, 1), b_high, running, is_async=True)
+                running = warpgroup_mma(a_high, b_lows.slice(k, SPAN, 0), running, is_async=True)
+                leading = warpgroup_mma_wait(2, deps=[issued])
+                if k == 0:
+                    release_previous(free, stage, block > 0)
+                total = add_now(total, leading)
+        stage, lap = advance(stage, lap, full.shape[0])
+    inner = warpgroup_mma_wait(0, deps=[running])
+    release_previous(free, stage, True)
+    return inner if work.slices == 1 else total + inner * (1 / LOW_SCALE), stage, lap
+
+
+@gluon.jit
+def peaked_lines(work: Work, c: View, tile: gl.tensor, WHO: gl.constexpr) -> gl.tensor:
+    """The PEAKED notes of a multiplier's rows and columns, spread over its threads."""
+    index, row, column = locate_tile(tile, c, SHARE * work.multipliers, 2 * SHARE)
+    threads = gl.arange(0, 2 * SHARE, gl.BlockedLayout([1], [32], [4], [0]))
+    rows, columns = row + WHO * SHARE + threads % SHARE, column + threads
+    a_lines = batch_offset(index, work.batch, work.a.batch) + rows
+    b_lines = batch_offset(index, work.batch, work.b.batch) + columns
+    found = gl.load(note(work.a, PEAKED, a_lines), (tile < work.tiles) & (rows < c.rows), 0)
+    return found | gl.load(
+        note(work.b, PEAKED, b_lines), (tile < work.tiles) & (columns < c.columns), 0
+    )
+
+
+@gluon.jit
+def multiply(work: Work, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
+    COLUMNS: gl.constexpr = ring[1].shape[1]
     LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, COLUMNS, 16])
     stage, lap = 0, 0
+    peaked = peaked_lines(work, c, gl.program_id(0), WHO)
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
-        total = gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT)
-        leading = gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT)
-        running = warpgroup_mma_init(gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT))
-        for block in range(work.blocks):
-            mbarrier.wait(full.index(stage), lap)
-            plane = stage * work.slices
-            a_high = a_tiles.index(plane * work.multipliers + WHO)
-            b_high = b_tiles.index(plane).permute((1, 0))
-            if work.slices == 1:
-                running = warpgroup_mma(a_high, b_high, running, is_async=True)
-                warpgroup_mma_wait(1, deps=[running])
-                release_previous(free, stage, block > 0)
+        if work.slices == 1:
+            total, stage, lap = sum_blocks(work, ring, stage, lap, WHO, BLOCK, LAYOUT)
+        else:
+            careful = gl.max(peaked) > 0  # the short span costs 8%, so only those who need it pay
+            peaked = peaked_lines(work, c, tile + gl.num_programs(0), WHO)
+            if careful:
+                total, stage, lap = sum_blocks(work, ring, stage, lap, WHO, SHORT_SPAN, LAYOUT)
             else:
-                a_low = a_tiles.index((plane + 1) * work.multipliers + WHO)
-                b_low = b_tiles.index(plane + 1).permute((1, 0))
-                issued = warpgroup_mma(a_high, b_high, leading, use_acc=False, is_async=True)
-                running = warpgroup_mma(a_low, b_high, running, is_async=True)
-                running = warpgroup_mma(a_high, b_low, running, is_async=True)
-                leading = warpgroup_mma_wait(2, deps=[issued])
-                release_previous(free, stage, block > 0)
-                total += leading
-            stage, lap = advance(stage, lap, STAGES)
-        inner = warpgroup_mma_wait(0, deps=[running])
-        release_previous(free, stage, True)
-        total = inner if work.slices == 1 else total + inner * (1 / LOW_SCALE)
+                total, stage, lap = sum_blocks(work, ring, stage, lap, WHO, BLOCK, LAYOUT)
 
         index, row, column = locate_tile(tile, c, SHARE * work.multipliers, COLUMNS)
-        rows = row + WHO * SHARE + gl.arange(0, SHARE, gl.SliceLayout(1, LAYOUT))[:, None]
-        columns = column + gl.arange(0, COLUMNS, gl.SliceLayout(0, LAYOUT))[None, :]
+        # As the tensor cores leave them, unaligned results would be stored in half sectors.
+        STORED: gl.constexpr = LAYOUT if work.aligned else ALONG_ROWS
+        rows = row + WHO * SHARE + indices(SHARE, 0, STORED)
+        columns = column + indices(COLUMNS, 1, STORED)
+        total = gl.convert_layout(total, STORED)
         store_tile(total, work.a, work.b, c, work.batch, index, rows, columns)
 
 
@@ -176,6 +228,9 @@ def launch(
         line // slices // BLOCK.value,
         gl.constexpr(slices),
         gl.constexpr(rows // SHARE.value),
+        gl.constexpr(
+            slices == 1 or is_wide(view(p.c, p.m, p.n))
+        ),  # one slice leaves no room to turn tiles
     )
     return Launch.of(
         multiply_planes_hopper,

@@ -8,15 +8,17 @@ from ....problem import Product
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from . import guard, pack, pipeline, pipeline_hopper
-from .pack import Packed
 from .costs import overlapped, segment_counts
-from .tiles import count_tiles
+from .pack import Packed
+from .tiles import count_tiles, is_wide, view
 
 Multiplier = Callable[[Product, Packed, Packed, int], Launch]
 
 
-def launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Launch]:
-    packing, a, b = pack.launch(p, _slices(p), scratch)
+def launches(
+    multiply: Multiplier, groupings: pack.Groupings, gpu: Gpu, p: Product, scratch: Scratch
+) -> list[Launch]:
+    packing, a, b = pack.launch(p, _slices(p), groupings, scratch)
     return [packing, multiply(p, a, b, _slices(p)), guard.launch(p, a, b, gpu)]
 
 
@@ -33,7 +35,7 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
 
 
 def portable_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    return _routes(p, gpu, pipeline.launch, pipeline.ROWS.value, pipeline.COLUMNS.value, 0.5)
+    return _routes(p, gpu, pipeline.launch, pipeline.ROWS.value, pipeline.COLUMNS.value, 0.45)
 
 
 def _slices(p: Product) -> int:
@@ -48,12 +50,16 @@ def _routes(
     if p.precision == "ieee":
         return
     products = 2 * _slices(p) - 1
+    storing = 128 if is_wide(view(p.c, p.m, p.n)) else 320  # a tile, in terms of its sum
     tiles = count_tiles(p, rows, columns)
     for count in segment_counts(p, tiles, [gpu.processors], shortest=512):
         segments = max(count, ceil_div(p.k, pack.LONGEST.value))
         turns = ceil_div(tiles * segments, gpu.processors)
         depth = ceil_div(p.k, segments)
-        work = turns * rows * columns * products * (depth + 128) / (efficiency * gpu.tensor_rate)
+        work = (
+            turns * rows * columns * products * (depth + storing) / (efficiency * gpu.tensor_rate)
+        )
         seconds = 4 * LAUNCH_SECONDS + pack.seconds(p, segments, gpu)
         seconds += overlapped(work, p.result_bytes / gpu.bytes_per_second)
-        yield Route(seconds, partial(launches, multiply, gpu), segments, applies_factors=False)
+        run = partial(launches, multiply, pack.groupings(p, segments), gpu)
+        yield Route(seconds, run, segments, applies_factors=False)

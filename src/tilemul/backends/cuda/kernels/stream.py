@@ -44,7 +44,7 @@ from .tiles import (
     view,
     write_sum,
 )
-from .words import SECTOR, skew_of
+from .words import LINE, skew_of
 
 
 class Owners(NamedTuple):
@@ -166,6 +166,7 @@ class Tiling(NamedTuple):
     lanes: tuple[int, int, int]
     warps: tuple[int, int, int]
     terms: int  # for each thread and step
+    resident: int | None = None  # where measured; else it follows from the registers
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -176,9 +177,9 @@ class Tiling(NamedTuple):
 def launches(t: Tiling, transposed: bool, p: Product, scratch: Scratch) -> list[Launch]:
     p = p.T if transposed else p
     a, b = input_views(p)
-    pitch, covered = 1, p
-    if t.shape[2] == 1 and p.c.column == 1 and p.m >= 256 and not is_wide(view(p.c, p.m, p.n)):
-        pitch = SECTOR // p.c.dtype.itemsize
+    pitch, covered = 1, p  # stores that straddle cache lines cost a fifth of the speed
+    if t.shape[2] == 1 and p.c.column == 1 and p.m >= 1024 and not is_wide(view(p.c, p.m, p.n)):
+        pitch = LINE // p.c.dtype.itemsize
         covered = replace(p, m=round_up(p.m, t.shape[0] * pitch), n=p.n + pitch - 1)
     width = ALIGNMENT // max(p.a.dtype.itemsize, p.b.dtype.itemsize)
     # Neighbouring terms allow wide loads along k, but scatter the lanes over any other operand.
@@ -242,11 +243,14 @@ def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
         return
     share = {1: 0.88, 2: 0.7, 4: 0.55}.get(rows, 0.2)
     # Long runs of each row suit aligned rows, which may all start in the same bank of memory.
-    warps = (1, 2, 2) if is_wide(input_views(p)[1]) else (1, 1, 8)
+    warps, resident = (
+        ((1, 4, 1), 16) if is_wide(input_views(p)[1]) and p.n >= 4096 else ((1, 1, 8), 4)
+    )
+    terms *= 2 if warps[1] > 1 and rows == 1 else 1
     across = max(4, min(LANES, power_of_two(p.n) // width))
     if across < LANES:
         lanes, warps = (1, across, LANES // across), (1, 1, 4)
-    yield Tiling((rows, width), lanes, warps, terms), share
+    yield Tiling((rows, width), lanes, warps, terms, resident), share
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
@@ -265,6 +269,6 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
             arithmetic = 0.5 * q.k / (q.k + 4 * (t.lanes[2] > 1) * sharers * terms)
             registers = (math.prod(t.own) + sum(t.own) * terms) * accumulator(q).itemsize // 4
             resident = max(1, min(8, int(2048 / ((1.3 * registers + 16) * math.prod(t.warps)))))
-            pace = Pace(arithmetic, share, resident, 0.7e-6)
+            pace = Pace(arithmetic, share, t.resident or resident, 0.7e-6)
             tile = (rows, columns, sharers * terms)
             yield from tiled_routes(q, gpu, partial(launches, t, transposed), tile, pace)

@@ -113,7 +113,7 @@ def tiny_product(
     SHAPE: gl.tuple,
     OWNERS: gl.constexpr,
 ) -> None:
-    """Values have the axes [turns, threads, strips, terms, columns], and only one is not in registers."""
+    """Values have the axes [turns, threads, strips, terms, columns]."""
     M: gl.constexpr = a_run.lines
     N: gl.constexpr = b_run.lines
     ACROSS: gl.constexpr = N // SHAPE[4]
@@ -244,7 +244,7 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     turns = ceil_div(_programs(t, p), gpu.processors)
     arithmetic = turns * THREADS * (4 * reads + steps + 200) / gpu.fma_rate
     arithmetic = max(arithmetic, turns * THREADS * steps / plain_rate(p, gpu))
-    share = 0.88 if p.k * t.width <= 64 and size <= 4 or p.k <= 8 else 0.75  # b fills the registers
+    share = 0.75 if p.k > 8 and (p.k * t.width > 64 or size > 4) else 0.88  # b fills the registers
     # Its sizes are compiled in, so it must gain enough to be worth another variant.
     seconds = 2 * LAUNCH_SECONDS + overlapped(memory_seconds(p, gpu) / share, arithmetic)
     yield Route(seconds, partial(launches, t))

@@ -30,7 +30,7 @@ LARGEST_SECTION = 256  # of the axes that a box holds whole
 def offsets(
     sizes: gl.tuple, sources: gl.tuple, targets: gl.tuple, place: gl.tensor, LONG: gl.constexpr
 ) -> tuple[gl.tensor, ...]:
-    """For places in a box: the source's and the target's offsets, and the index on the long axis."""
+    """For places in a box: the source's and target's offsets, and the index on the long axis."""
     rest = place.to(gl.uint32)
     source, target, along = place.to(gl.int64) * 0, place.to(gl.int64) * 0, rest
     for axis in gl.static_range(len(sizes) - 1, -1, -1):

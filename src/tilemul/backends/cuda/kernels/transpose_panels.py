@@ -1,4 +1,4 @@
-"""The kernels that move chunks for a rectangle transposed in place. tilemul/inplace.py has the method.
+"""The kernels that move chunks for a rectangle transposed in place, by the method in inplace.py.
 
 A chunk is a piece of one row of the result, so all of them copy along memory.
 """
@@ -23,7 +23,7 @@ CHUNKS = tl.constexpr(8)  # for one program that deals
 class Cut(NamedTuple):
     """Panels, with lengths in words."""
 
-    count: Any  # compiled in
+    number: Any  # compiled in
     chunks: Any
     length: Any
     spare: Any
@@ -31,7 +31,7 @@ class Cut(NamedTuple):
 
 @triton.jit
 def slot_start(cut: Cut, slot: tl.tensor) -> tl.tensor:
-    return slot.to(tl.int64) * cut.length + (slot // cut.count).to(tl.int64) * cut.spare
+    return slot.to(tl.int64) * cut.length + (slot // cut.number).to(tl.int64) * cut.spare
 
 
 @triton.jit
@@ -48,7 +48,7 @@ def deal_chunks(
 ) -> None:
     number, words = locate(cut)
     chunks = number * CHUNKS + tl.arange(0, CHUNKS)[:, None]
-    slots = panel * cut.chunks + (panel + chunks * cut.count) % cut.chunks
+    slots = panel * cut.chunks + (panel + chunks * cut.number) % cut.chunks
     placed, held = (
         matrix + slot_start(cut, slots) + words,
         scratch + chunks.to(tl.int64) * cut.length + words,
@@ -63,8 +63,8 @@ def sort_chunks(matrix: tl.tensor, cut: Cut, UNDO: tl.constexpr, PANELS: tl.cons
     panels = tl.arange(0, PANELS)[:, None]
     slots = panels * cut.chunks + place
     final = matrix + slot_start(cut, slots) + words
-    dealt = matrix + slot_start(cut, slots % cut.count * cut.chunks + place) + words
-    inside = (panels < cut.count) & (words < cut.length)
+    dealt = matrix + slot_start(cut, slots % cut.number * cut.chunks + place) + words
+    inside = (panels < cut.number) & (words < cut.length)
     values = tl.load(final if UNDO else dealt, inside)
     tl.debug_barrier()  # every thread has read before any writes
     tl.store(dealt if UNDO else final, values, inside)
@@ -75,16 +75,16 @@ def launch(step: Deal | Sort, panels: Panels, matrix: Operand, scratch: Operand)
     skew = matrix.offset if matrix.aligned else size
     word = math.gcd(8, skew, panels.height * size, panels.spare * size)
     cut = Cut(
-        tl.constexpr(panels.count),
+        tl.constexpr(panels.number),
         panels.width,
         panels.height * size // word,
         panels.spare * size // word,
     )
     start, held = (Pointer(x.slot, x.offset, word_type(word), False) for x in (matrix, scratch))
     pieces = ceil_div(cut.length, WORDS.value)
-    common = {"matrix": start, "cut": cut, "UNDO": step.undo}
+    common: dict[str, Any] = {"matrix": start, "cut": cut, "UNDO": step.undo}
     if isinstance(step, Sort):
-        rows = power_of_two(panels.count)
+        rows = power_of_two(panels.number)
         return Launch.of(sort_chunks, cut.chunks * pieces, warps=8, PANELS=rows, **common)
     programs = ceil_div(cut.chunks, CHUNKS.value) * pieces
     return Launch.of(deal_chunks, programs, scratch=held, panel=step.panel, **common)

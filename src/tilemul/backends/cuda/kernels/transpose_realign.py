@@ -103,7 +103,7 @@ def move_tile(
     WRITE: gl.constexpr,
     AT_EDGE: gl.constexpr,
 ) -> None:
-    piles = ()
+    piles: gl.tuple = ()
     for r in gl.static_range(E):
         corner = a_corner + r * a.column
         piles += (read_pile(a, corner, rows_left, column + r, WORD, E, SHAPE, READ, AT_EDGE),)
@@ -157,8 +157,21 @@ def transpose_realigned(
     for AT_EDGE in gl.static_range(2):  # most tiles need no masks, which would double their work
         if at_edge.to(gl.int32) == AT_EDGE:
             move_tile(
-                a, c, a_corner, c_corner, left, column, CONJ, WORD, E, OVERLAP, SHAPE, READ, WRITE, AT_EDGE
-            )  # fmt: skip
+                a,
+                c,
+                a_corner,
+                c_corner,
+                left,
+                column,
+                CONJ,
+                WORD,
+                E,
+                OVERLAP,
+                SHAPE,
+                READ,
+                WRITE,
+                AT_EDGE,
+            )
 
 
 def launches(tile: tuple[int, ...], p: Copy, scratch: Scratch) -> list[Launch]:

@@ -22,7 +22,7 @@ from .tiles import View, at_edge, count_tiles, is_wide, locate_tile, matrix_star
 from .words import BAND, conjugated, in_words, parts
 
 # By element size: rows, columns and warps of a tile.
-TILES = {1: (256, 256, 16), 2: (128, 128, 8), 4: (64, 64, 8), 8: (32, 64, 8), 16: (64, 32, 8)}
+TILES = {1: (256, 256, 16), 2: (128, 128, 8), 4: (64, 64, 8), 8: (32, 64, 8), 16: (32, 64, 8)}
 # Unaligned, each element takes a register, and long rows leave fewer sectors part written.
 UNALIGNED_TILES = {
     1: (32, 128, 4),

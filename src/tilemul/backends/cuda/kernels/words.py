@@ -11,6 +11,7 @@ from ....problem import Operand
 
 SIZES = (1, 2, 4, 8, 16)
 BAND = gl.constexpr(4)  # rows of tiles that run together; with nothing to share, few are best
+LINE = 128  # bytes in a line of the caches
 SECTOR = 32  # bytes; memory is written in these, and one that is part written costs a read
 
 
