@@ -21,5 +21,5 @@ def test_every_tile(device_place, monkeypatch, rng, dtype, layout):
         monkeypatch.setattr(fma, TABLES[dtype], (tile,))
         plan.cache_clear()
         calls._prepare.cache_clear()
-        sizes = (1, tile.rows + 1, 2 * tile.step + 8, tile.columns + 8)
+        sizes = (1, tile.rows + 8, 2 * tile.step + 8, tile.columns + 8)
         check(route, rng, sizes, dtype, (layout, layout, "padded"), (2, -1))

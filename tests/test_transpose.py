@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import Route
 from hypothesis import given
 from hypothesis import strategies as st
 from places import LAYOUTS, Laid
@@ -60,6 +61,18 @@ def test_layouts(transpose_route, rng, layout, dtype):
 def test_any_shape(transpose_route, rng, shape, wide, dtype, layouts):
     a = any_bits(rng, dtype, *shape)
     check(transpose_route, a.swapaxes(-1, -2) if wide else a, *layouts)
+
+
+@given(
+    short=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    long_axis=st.integers(0, 2),
+    extra=st.sampled_from([0, 1, 4]),
+    dtype=st.sampled_from(["int8", "float16"]),
+)
+def test_narrow_elements_along_one_long_axis(device_place, rng, short, long_axis, extra, dtype):
+    shape = [*short] if long_axis == 0 else [2, short[0]]
+    shape.insert(long_axis, 40_000 // (shape[0] * shape[1]) // 16 * 16 + extra)
+    check(Route(device_place, "gather"), any_bits(rng, dtype, *shape))
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (2, 3, 4, 5), (1, 9), (0, 3), (4, 3, 0)])

@@ -129,9 +129,11 @@ def _bench(options: argparse.Namespace) -> None:
     steps = track(
         cases, console=Console(stderr=True), transient=True, auto_refresh=False, disable=quiet
     )
-    rows = [run.measure(x, arrays, options.backend, options.peers, options.seconds) for x in steps]
+    rows = []
+    for case in steps:
+        rows.append(run.measure(case, arrays, options.backend, options.peers, options.seconds))
+        if options.json:  # each time, so that a run that is stopped keeps its rows
+            report.write_json(rows, title, options.json)
     Console(width=None if sys.stdout.isatty() else 200).print(report.table(rows, title))
-    if options.json:
-        report.write_json(rows, title, options.json)
     if options.plot:
         report.write_plot(rows, title, options.plot)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import api, calls
@@ -20,7 +21,9 @@ class Operation(ABC):
 
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         self.case, self.arrays = case, arrays
-        self.options: dict[str, Any] = {"backend": backend, "kernel": case.kernel}
+        given = {"backend": backend, "kernel": case.kernel}
+        self.options: dict[str, Any] = {name: value for name, value in given.items() if value}
+        self.ours: Callable[[], Any]  # with no wrapper round it, like a peer's call
         self.operands: tuple[Any, ...] = ()
 
     @property
@@ -32,9 +35,6 @@ class Operation(ABC):
         x = self.arrays.make((*batch, rows, columns), self.case.dtype, data)
         only, _, layout = self.case.layout.rpartition(" ")
         return self.arrays.lay_out(x, layout) if only in ("", name) else x
-
-    @abstractmethod
-    def ours(self) -> Any: ...
 
     @abstractmethod
     def kernel(self) -> str: ...
@@ -57,11 +57,7 @@ class Matmul(Operation):
         self.operands = (self.a, self.b)
         self.flops = 2 * (case.batch or 1) * m * k * n
         self.bytes = (case.batch or 1) * (m * k + k * n + m * n) * self.a.itemsize
-        # Options that are left out stay out of the timed call, as they do in a user's.
-        self.options = {name: value for name, value in self.options.items() if value}
-
-    def ours(self) -> Any:
-        return api.matmul(self.a, self.b, **self.options)
+        self.ours = partial(api.matmul, self.a, self.b, **self.options)
 
     def kernel(self) -> str:
         return self._planned(Multiply("matmul", None, None, "auto"), (self.a, self.b))
@@ -89,10 +85,8 @@ class Gemv(Matmul):
         super().__init__(case, arrays, backend)
         self.b = arrays.copy(self.b)
         self.operands = (self.a, self.b[:, 0])
-        self.y = arrays.empty(case.sizes[:1], case.dtype)
-
-    def ours(self) -> Any:
-        return api.gemv(self.a, self.operands[1], self.y, beta=0, **self.options)
+        y = arrays.empty(case.sizes[:1], case.dtype)
+        self.ours = partial(api.gemv, *self.operands, y, beta=0, **self.options)
 
 
 class Ger(Matmul):
@@ -101,9 +95,7 @@ class Ger(Matmul):
         self.a, self.c = arrays.copy(self.a), self.make("c", case.sizes[0], case.sizes[2])
         self.operands = (self.a[:, 0], self.b[0], self.c)
         self.bytes += self.c.nbytes
-
-    def ours(self) -> Any:
-        return api.ger(*self.operands, **self.options)
+        self.ours = partial(api.ger, *self.operands, **self.options)
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
         return super().check(call, self.arrays.copy(self.c))
@@ -118,9 +110,7 @@ class Transpose(Operation):
         self.out = None
         if case.layout == "padded":
             self.out = arrays.lay_out(arrays.copy(self.a.swapaxes(-1, -2)) * 0, "padded")
-
-    def ours(self) -> Any:
-        return api.transpose(self.a, out=self.out, **self.options)
+        self.ours = partial(api.transpose, self.a, out=self.out, **self.options)
 
     def kernel(self) -> str:
         return self._planned(Move("transpose"), (self.a,), self.out)
@@ -132,8 +122,9 @@ class Transpose(Operation):
 
 
 class TransposeInPlace(Transpose):
-    def ours(self) -> Any:
-        return api.transpose_inplace(self.a, **self.options)
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, arrays, backend)
+        self.ours = partial(api.transpose_inplace, self.a, **self.options)
 
     def kernel(self) -> str:
         return self._planned(Move("transpose_inplace"), (), self.a)

@@ -99,7 +99,7 @@ def _peak_flops(arrays: Arrays, dtype: str) -> float:
     def rate(name: str) -> float:
         a: Any = arrays.make((n, n), name, "normal")
         product = Contender(name, partial(arrays.xp.matmul, a, a), arrays.wait)
-        return 2 * n**3 / median_seconds([product], 1)[name]
+        return 2 * n**3 / median_seconds([product], 0.6)[name]
 
     if dtype == "float64":
         return rate(dtype)

@@ -8,7 +8,8 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -33,6 +34,8 @@ from .launch import (
     mapped,
     type_name,
 )
+
+_PARSING = threading.Lock()
 
 
 class Variant(NamedTuple):
@@ -97,11 +100,19 @@ def compile_variant(variant: Variant, arch: int) -> Any:
         dict(variant.constants),
         {path: [["tt.divisibility", of]] for path, of in variant.multiples},
     )
-    return triton.compile(
-        source,
-        target=GPUTarget("cuda", arch, 32),
-        options={**dict(variant.options), "enable_fp_fusion": True},
-    )
+    source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
+    options = {**dict(variant.options), "enable_fp_fusion": True, "sanitize_overflow": False}
+    return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
+
+
+def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For the steps that parse Python: its parser can fail when two threads are in it."""
+
+    def locked(*arguments: Any) -> Any:
+        with _PARSING:
+            return function(*arguments)
+
+    return locked
 
 
 def binaries(variants: Sequence[Variant], arch: int) -> list[Binary]:

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -178,6 +178,7 @@ class Program:
         self._context = int(owner.context)
         self._launches = launches
         self._lock = threading.Lock()  # the launches' parameter blocks are reused
+        self._stream: int | None = None
         self._values: tuple[Any, ...] | None = None
 
     def launch(self, stream: int, values: tuple[Any, ...]) -> None:
@@ -185,20 +186,23 @@ class Program:
         if int(driver.cuCtxGetCurrent()[1] or 0) != self._context:
             with self._owner.current():
                 return self.launch(stream, values)
-        handle = _stream_handle(stream)
         with self._lock:
+            if stream != self._stream:
+                self._stream = None  # in case this is interrupted
+                for launch in self._launches:
+                    launch.config.hStream = driver.CUstream(stream)
+                self._stream = stream
             if values != self._values:  # in a loop, allocators tend to repeat their addresses
                 self._values = None
                 for launch in self._launches:
                     launch.fill(values)
                 self._values = values
             for launch in self._launches:
-                result = driver.cuLaunchKernel(*launch.head, handle, launch.parameters, 0)
+                result = driver.cuLaunchKernelEx(
+                    launch.config, launch.function, launch.parameters, 0
+                )
                 if result[0]:
                     _checked(result)
-
-
-_stream_handle = lru_cache(maxsize=256)(driver.CUstream)
 
 
 class _Bound:
@@ -227,7 +231,10 @@ class _Bound:
         self._maps = [
             (i, _MapEncoder(p)) for i, p in enumerate(parameters) if isinstance(p, TileMap)
         ]
-        self.head = (function, launch.programs, 1, 1, binary.threads, 1, 1, binary.shared_bytes)
+        self.function, self.config = function, driver.CUlaunchConfig()
+        self.config.gridDimX, self.config.gridDimY, self.config.gridDimZ = launch.programs, 1, 1
+        self.config.blockDimX, self.config.blockDimY, self.config.blockDimZ = binary.threads, 1, 1
+        self.config.sharedMemBytes = binary.shared_bytes
         self.parameters = ctypes.addressof(self._table)
 
     def fill(self, values: Sequence[Any]) -> None:

@@ -225,10 +225,8 @@ def _along_k(p: Product) -> Iterator[tuple[Tiling, float]]:
     if sharers == LANES and (columns <= 2 or p.m <= 16):
         down = min(max(power_of_two(p.m) // rows, 1), 2) if columns > 2 else 1
         warps = (1, 1, 8) if columns <= 2 else (down, 1, 4 // down)
-        yield (
-            Tiling((rows, columns), lanes, warps, terms),
-            max(share, 0.88) if words == 2 else share,
-        )
+        share = max(share, 0.88) if words == 2 else share
+        yield Tiling((rows, columns), lanes, warps, terms), share
 
 
 def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
@@ -243,10 +241,9 @@ def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
         return
     share = {1: 0.88, 2: 0.7, 4: 0.55}.get(rows, 0.2)
     # Long runs of each row suit aligned rows, which may all start in the same bank of memory.
-    warps, resident = (
-        ((1, 4, 1), 16) if is_wide(input_views(p)[1]) and p.n >= 4096 else ((1, 1, 8), 4)
-    )
-    terms *= 2 if warps[1] > 1 and rows == 1 else 1
+    warps, resident = (1, 1, 8), 4
+    if is_wide(input_views(p)[1]) and p.n >= 4096:
+        warps, resident, terms = (1, 4, 1), 16, 2 * terms if rows == 1 else terms
     across = max(4, min(LANES, power_of_two(p.n) // width))
     if across < LANES:
         lanes, warps = (1, across, LANES // across), (1, 1, 4)

@@ -1,26 +1,26 @@
 """The transpose of narrow matrices and of stacks of tiny ones, and any copy with a short side.
 
-The data is cut along its one long axis into boxes of about 512 elements. Threads lie along the
+The data is cut along its one long axis into boxes of 128 words or more. Threads lie along the
 target's memory, and each works out once where in a box its elements come from. A program then moves
 several boxes with those offsets. A box's source spans few cache lines, so L1 serves the scatter.
+Narrow elements are too many to load one by one, and come through shared memory where they can.
 """
 
 import math
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from ....layout import ALIGNMENT, Layout, ceil_div, round_up
-from ....problem import Copy
+from ....problem import Copy, Operand
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .costs import memory_seconds
 from .layouts import LANES, blocked, indices, power_of_two
 from .tiles import View, matrix_start, view
-from .words import conjugated, in_words, parts
+from .words import LINE, SECTOR, conjugated, in_words, parts
 
 WARPS = gl.constexpr(4)
 LARGEST_SECTION = 256  # of the axes that a box holds whole
@@ -124,81 +124,108 @@ def _long_axis(p: Copy) -> int:
     return 1 if p.m > p.n else 2
 
 
-def launches(turns: int, p: Copy, scratch: Scratch) -> list[Launch]:
-    a, c = in_words(p.a), in_words(p.c)
-    long = _long_axis(p)
+class Box(NamedTuple):
+    """Its axes, in words and in the target's order."""
+
+    sizes: tuple[int, ...]
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+    long: int  # which axis
+    length: int  # of the data along that axis
+    batch: tuple[int, ...]  # what is left of it
+
+    @property
+    def section(self) -> int:
+        return math.prod(self.sizes) // self.sizes[self.long]
+
+    def outer_strides(self, x: Operand) -> tuple[int, ...]:
+        return tuple(s for s, size in zip(x.batch, self.batch, strict=True) if size > 1)
+
+
+def _box(p: Copy, a: Operand, c: Operand, width: int) -> tuple[Box, int]:
+    """The box, and the power of two that holds it."""
     axes = [(p.batch[-1], a.batch[-1], c.batch[-1]), (p.m, a.row, c.row), (p.n, a.column, c.column)]
-    batch = p.batch
-    if long == 0:
-        batch = (*batch[:-1], 1)
-    else:
-        axes, long = axes[1:], long - 1
+    long, batch = _long_axis(p), (*p.batch[:-1], 1)
+    if long:
+        axes, long, batch = axes[1:], long - 1, p.batch
     if parts(p.c.dtype) == 2:
         axes.append((2, 1, 1))
-    sizes, source, target = (list(column) for column in zip(*axes, strict=True))
-    length, section = sizes[long], math.prod(sizes) // sizes[long]
+    sizes, sources, targets = zip(*axes, strict=True)
+    whole = Box(sizes, sources, targets, long, sizes[long], batch)
+    room = max(LANES * WARPS.value * width, power_of_two(2 * whole.section))
+    step = room // whole.section
+    for multiple in (
+        width,
+        SECTOR // c.dtype.itemsize,
+    ):  # whole words, and sectors if cheap
+        multiple //= math.gcd(multiple, targets[long])
+        if step >= (multiple if multiple <= width else 4 * multiple):
+            step -= step % multiple
+    return whole._replace(sizes=(*sizes[:long], step, *sizes[long + 1 :])), room
 
-    word = c.dtype.itemsize
-    width = max(4 // word, 1)
-    room = max(LANES * WARPS.value * width, power_of_two(2 * section))
-    sizes[long] = room // section
-    for multiple in (width, 32 // word):  # whole words, and whole sectors if little is wasted
-        multiple //= math.gcd(multiple, target[long])
-        if sizes[long] >= (multiple if multiple <= width else 4 * multiple):
-            sizes[long] -= sizes[long] % multiple
-    # A thread stores `width` words at once, if they are sure to be aligned neighbours.
-    run, jumps = 1, [*c.batch[:-1], c.batch[-1] * (batch[-1] > 1), sizes[long] * target[long]]
-    for size, stride in zip(reversed(sizes), reversed(target), strict=True):
+
+def _stores_words(box: Box, c: Operand, width: int) -> bool:
+    """Whether each `width` places in turn are sure to be aligned neighbours in the target."""
+    run, jumps = 1, [*box.outer_strides(c), box.sizes[box.long] * box.targets[box.long]]
+    for size, stride in zip(reversed(box.sizes), reversed(box.targets), strict=True):
         if stride == run:
             run *= size
         elif size > 1:
             jumps.append(stride)
-    if not c.aligned or any(count % width for count in (run, c.offset // word, *jumps)):
-        width = 1
-    # The source is staged if it is one aligned run for a program, or one for each short index.
-    runs, run_length, pitch, run_stride, staged = 0, 0, 0, 0, source
-    reach = turns * sizes[long]
-    if width > 1 and source[long] == 1 and len(sizes) == 2:
-        runs, run_length, run_stride = section, reach, source[1 - long]
-        pitch = (
-            round_up(reach * word, 128) + round_up(128 // runs, ALIGNMENT)
-        ) // word  # across banks
-        staged = [1 if axis == long else pitch for axis in range(2)]
-    elif (
-        width > 1
-        and Layout(tuple(sizes), tuple(source), a.dtype).is_packed
-        and source[long] == section
-    ):
-        runs, run_length = 1, reach * section
-        pitch = run_length
-    steps = (run_length, run_stride, a.offset // word, *a.batch[:-1], a.batch[-1] * (batch[-1] > 1))
-    if not runs or not a.aligned or any(step * word % ALIGNMENT for step in steps):
-        runs, run_length, pitch, staged = 0, 0, 0, [0] * len(sizes)
+    return c.aligned and not any(n % width for n in (run, c.offset // c.dtype.itemsize, *jumps))
+
+
+def _staging(box: Box, a: Operand, turns: int) -> dict[str, Any] | None:
+    """How a program reads its source whole: as one aligned run, or one for each short index."""
+    size, reach, long = a.dtype.itemsize, turns * box.sizes[box.long], box.long
+    if len(box.sizes) == 2 and box.sources[long] == 1:
+        runs, length, stride = box.section, reach, box.sources[1 - long]
+        # Each run starts in another bank of shared memory.
+        pitch = (round_up(reach * size, LINE) + round_up(LINE // runs, ALIGNMENT)) // size
+        strides = tuple(1 if axis == long else pitch for axis in range(2))
+    elif Layout(box.sizes, box.sources, a.dtype).is_packed and box.sources[long] == box.section:
+        runs, length, stride, strides = 1, reach * box.section, 0, box.sources
+        pitch = length
+    else:
+        return None
+    steps = (length, stride, a.offset // size, *box.outer_strides(a))
+    if not a.aligned or any(step * size % ALIGNMENT for step in steps):
+        return None
+    staged = (runs, length, pitch, power_of_two(runs * pitch))
+    return {"run_stride": stride, "STAGED": staged, "STAGED_STRIDES": strides}
+
+
+def launches(p: Copy, scratch: Scratch) -> list[Launch]:
+    a, c = in_words(p.a), in_words(p.c)
+    width, turns = max(4 // c.dtype.itemsize, 1), 32 if c.dtype.itemsize == 1 else 16
+    box, room = _box(p, a, c, width)
+    if not _stores_words(box, c, width):
+        width, turns = 1, 16 // width  # the same work for each thread
+    staging = _staging(box, a, turns) if width > 1 else None
+    shape = (turns, room // width, width)
 
     def known(value: int) -> Any:
         """Narrow elements leave no time to work out addresses, so their box is compiled in."""
-        return gl.constexpr(value) if word < 4 else value
+        return gl.constexpr(value) if c.dtype.itemsize < 4 else value
 
     launch = Launch.of(
         gather_boxes,
-        math.prod(batch) * ceil_div(length, sizes[long] * turns),
+        math.prod(box.batch) * ceil_div(box.length, box.sizes[box.long] * turns),
         registers=96,  # or the rare ragged box would set the count
         a=view(a, p.m, p.n, width=1),
         c=view(c, p.m, p.n, width=1),
-        batch=batch,
-        sizes=tuple(map(known, sizes)),
-        sources=tuple(known(s) if s in (1, section) else s for s in source),
-        targets=tuple(known(s) if s in (1, section) else s for s in target),
-        volume=math.prod(sizes),
-        length=length,
-        run_stride=run_stride,
-        STAGED=(runs, run_length, pitch, power_of_two(runs * pitch)),
-        STAGED_STRIDES=tuple(staged),
-        LONG=long,
+        batch=box.batch,
+        sizes=tuple(map(known, box.sizes)),
+        sources=tuple(known(s) if s in (1, box.section) else s for s in box.sources),
+        targets=tuple(known(s) if s in (1, box.section) else s for s in box.targets),
+        volume=math.prod(box.sizes),
+        length=box.length,
+        **(staging or {"run_stride": 0, "STAGED": (0,), "STAGED_STRIDES": (0,)}),
+        LONG=box.long,
         CONJ=p.conj,
         PARTS=parts(p.c.dtype),
-        SHAPE=(turns, room // width, width),
-        LAYOUT=blocked((turns, room // width, width), (1, 1, width), (2, 1, 0)),
+        SHAPE=shape,
+        LAYOUT=blocked(shape, (1, 1, width), (2, 1, 0)),
     )
     return [launch]
 
@@ -208,5 +235,4 @@ def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
     if _long_axis(p) == 0 or short <= 16:
         # A warp's load touches more cache lines as the short side grows.
         share = 0.95 * min(1, 10 / short)
-        turns = 32 if p.c.dtype.itemsize == 1 else 16
-        yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / share, partial(launches, turns))
+        yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / share, launches)
