@@ -42,7 +42,7 @@ OTHERS = {
     "wide rectangle": (transposition(2003, 3001, in_place=True), None),
     **{
         f"{dtype} {shape}": (transposition(*shape, dtype=dtype, in_place=in_place), None)
-        for dtype in ("int8", "complex128")
+        for dtype in ("int8", "float32", "complex128")
         for shape, in_place in [
             ((8192, 8192), False),
             ((4096, 4096), True),

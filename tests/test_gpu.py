@@ -220,3 +220,11 @@ def test_bfloat16_keeps_partial_sums_in_float32(torch_gpu):
     for columns in (b, b[:, :16]):  # the second is split along k
         exact = a.double() @ columns.double()
         assert ((tm.matmul(a, columns) - exact).abs() <= 2**-8 * exact.abs() + 1e-3).all()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(400_001, 3), (3, 400_001), (150_001, 3, 3)])
+def test_large_narrow_transposes_of_odd_length(torch_gpu, dtype, shape):
+    a = torch_gpu.randn(shape, device="cuda", dtype=torch_gpu.complex64) * 30
+    a = (a if "complex" in dtype else a.real).to(getattr(torch_gpu, dtype)).contiguous()
+    assert torch_gpu.equal(tm.transpose(a, conj=True), a.mT.conj())

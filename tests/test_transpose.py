@@ -67,11 +67,14 @@ def test_any_shape(transpose_route, rng, shape, wide, dtype, layouts):
     short=st.tuples(st.integers(1, 9), st.integers(1, 9)),
     long_axis=st.integers(0, 2),
     extra=st.sampled_from([0, 1, 4]),
-    dtype=st.sampled_from(["int8", "float16"]),
+    dtype=st.sampled_from(BY_SIZE),
 )
-def test_narrow_elements_along_one_long_axis(device_place, rng, short, long_axis, extra, dtype):
+def test_one_long_axis(device_place, rng, monkeypatch, short, long_axis, extra, dtype):
+    monkeypatch.setattr("tilemul.backends.cuda.kernels.transpose_gather.WORTH_A_VARIANT", 0)
     shape = [*short] if long_axis == 0 else [2, short[0]]
-    shape.insert(long_axis, 40_000 // (shape[0] * shape[1]) // 16 * 16 + extra)
+    shape.insert(
+        long_axis, 40_000 // (shape[0] * shape[1] * np.dtype(dtype).itemsize) // 16 * 16 + extra
+    )
     check(Route(device_place, "gather"), any_bits(rng, dtype, *shape))
 
 

@@ -19,6 +19,7 @@ def matmul(
     *,
     out: Any = None,
     dtype: Any = None,
+    mod: int | None = None,
     precision: str = "auto",
     backend: str | None = None,
     kernel: str | None = None,
@@ -26,13 +27,13 @@ def matmul(
     """`a @ b` by NumPy's rules, as an array of the caller's kind on the operands' device.
 
     `out` may have any strides and may overlap an operand. `dtype` sets the result type, and it or
-    a wider `out` widens the sum. `precision` is "auto", "ieee" (plain multiply-adds only) or
-    "tf32" (one reduced-precision product is allowed). A `backend` or `kernel` that is named does
-    the work, or the call raises.
+    a wider `out` widens the sum. `mod` reduces an exact integer product to [0, mod). `precision`
+    is "auto", "ieee" (plain multiply-adds only) or "tf32" (one reduced-precision product is
+    allowed). A `backend` or `kernel` that is named does the work, or the call raises.
     """
     request = _PLAIN
-    if not (backend is kernel is dtype is None and precision == "auto"):
-        request = Multiply("matmul", backend, kernel, precision, dtype)
+    if not (backend is kernel is dtype is mod is None and precision == "auto"):
+        request = _matmul(backend, kernel, precision, dtype, mod)
     if out is None and not isinstance(a, Matrix) and not isinstance(b, Matrix):
         return calls.run_pair(request, a, b)
     return _run(request, (a, b), out)
@@ -89,12 +90,13 @@ def explain(
     *,
     out: Any = None,
     dtype: Any = None,
+    mod: int | None = None,
     precision: str = "auto",
     backend: str | None = None,
     kernel: str | None = None,
 ) -> Plan:
     """The plan that `matmul` would run for the same arguments. Print it to read it."""
-    request = Multiply("matmul", backend, kernel, precision, dtype)
+    request = _matmul(backend, kernel, precision, dtype, mod)
     return calls.explain(request, (unwrapped(a), unwrapped(b)), unwrapped(out))
 
 
@@ -152,6 +154,13 @@ def pad(a: Any, *, row_bytes: int | None = None) -> Any:
     """
     padded = Matrix(a, row_bytes=row_bytes)
     return padded if isinstance(a, Matrix) else unwrapped(padded)
+
+
+def _matmul(
+    backend: str | None, kernel: str | None, precision: str, dtype: Any, mod: Any
+) -> Multiply:
+    modulus = None if mod is None else operator.index(mod)
+    return Multiply("matmul", backend, kernel, precision, dtype, modulus)
 
 
 def _update(

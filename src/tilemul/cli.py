@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     matmul.add_argument("a", type=Path, metavar="A.npy")
     matmul.add_argument("b", type=Path, metavar="B.npy")
     matmul.add_argument("--dtype", help="the result's type, which also widens the sum")
+    matmul.add_argument("--mod", type=int, help="reduce an exact integer product modulo this")
     matmul.add_argument("--precision", choices=PRECISIONS, default="auto")
     matmul.set_defaults(run=_matmul)
 
@@ -71,7 +72,7 @@ def _matmul(options: argparse.Namespace) -> None:
     if options.dtype == "bfloat16":
         raise TypeError("a .npy file cannot hold bfloat16")
     a, b = npy.read(options.a), npy.read(options.b)
-    names = ("dtype", "precision", "backend", "kernel")
+    names = ("dtype", "mod", "precision", "backend", "kernel")
     _save(options.output, api.matmul(a, b, **{name: getattr(options, name) for name in names}))
 
 

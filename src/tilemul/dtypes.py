@@ -72,6 +72,29 @@ def of_product(a: DType, b: DType, dtype: DType | None, out: DType | None) -> tu
     return result, result  # wrapping commutes with sums and products
 
 
+def of_modular_product(
+    a: DType, b: DType, dtype: DType | None, out: DType | None, modulus: int
+) -> DType:
+    if max(kind(a), kind(b)) > INTEGER:
+        raise TypeError(f"mod needs integer operands, not {a} and {b}")
+    if not 2 <= modulus < 2**63:
+        raise ValueError(f"mod must be from 2 to 2**63 - 1, not {modulus}")
+
+    def holds(x: DType) -> bool:
+        return (
+            modulus == 2
+            if kind(x) == BOOL
+            else kind(x) == INTEGER and modulus <= np.iinfo(x).max + 1
+        )
+
+    result = promote(a, b) if holds(promote(a, b)) else np.dtype(np.int64)
+    for name, target in (("dtype", dtype), ("out", out)):
+        if target is not None and not holds(target):
+            raise TypeError(f"{name} of type {target} cannot hold integers up to {modulus - 1}")
+        result = result if target is None else target
+    return result
+
+
 def converted(values: Any, dtype: DType) -> np.ndarray:
     """Host values in `dtype`. A fraction never becomes an integer, and an integer must fit."""
     given = np.asarray(values)

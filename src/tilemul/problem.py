@@ -91,6 +91,7 @@ class Product(_Work):
     scales: bool = False  # alpha is not 1
     adds: bool = False  # beta is not 0, so c is read
     precision: str = "auto"
+    modulus: int | None = None  # the result is reduced to [0, modulus)
     aliased: bool = False  # c may share memory with a or b
     # A long sum may be cut into segments of k terms each, which the last axis of the batch then
     # walks. Only the last segment can be shorter: together they have `whole_k` terms.
@@ -137,6 +138,7 @@ class Product(_Work):
     def __str__(self) -> str:
         types = f"{self.a.dtype} @ {self.b.dtype} -> {self.c.dtype}"
         sums = f"summed in {self.sum_dtype}, precision {self.precision}"
+        sums = f"modulo {self.modulus}" if self.modulus else sums
         return f"{self._sizes(self.m, self.k, self.n)}, {types}, {sums}"
 
 

@@ -29,6 +29,7 @@ class Multiply(NamedTuple):
     kernel: str | None
     precision: str
     dtype: Any = None
+    mod: int | None = None
     scales: bool = False
     adds: bool = False
 
@@ -49,7 +50,11 @@ class Multiply(NamedTuple):
             raise ValueError(f"{given}: the batches do not broadcast")
 
         dtype = None if self.dtype is None else dtypes.resolve(self.dtype)
-        result_dtype, sum_dtype = dtypes.of_product(a.dtype, b.dtype, dtype, out and out.dtype)
+        types = (a.dtype, b.dtype, dtype, out and out.dtype)
+        if self.mod is None:
+            result_dtype, sum_dtype = dtypes.of_product(*types)
+        else:
+            result_dtype = sum_dtype = dtypes.of_modular_product(*types, self.mod)
         core = tuple(size for axis, size in ((-2, m), (-1, n)) if axis not in c_axes)
         result = out or Layout.dense((*batch, *core), result_dtype)
         result_batch = result.shape[: max(len(result.shape) - len(core), 0)]
@@ -64,7 +69,18 @@ class Multiply(NamedTuple):
         layouts = {Slot.A: a, Slot.B: b, Slot.OUT: _with_axes(result, c_axes)}
         merged, (left, right, c) = operands(result_batch, layouts)
         product = Product(
-            merged, m, n, k, left, right, c, sum_dtype, self.scales, self.adds, self.precision
+            merged,
+            m,
+            n,
+            k,
+            left,
+            right,
+            c,
+            sum_dtype,
+            self.scales,
+            self.adds,
+            self.precision,
+            self.mod,
         )
         return Posed(product.simplified(), result, (a_axes, b_axes, c_axes))
 

@@ -58,7 +58,8 @@ class Arrays:
         xp = self.xp
         x = self._random("rand" if data == "uniform" else "randn", *shape)
         if dtypes.resolve(dtype).kind in "iu":
-            x = x * 20
+            bits = min(8 * dtypes.resolve(dtype).itemsize - 1, 15 if data == "15 bits" else 63)
+            x = self.cast(xp.sin(self.cast(x, "float64") * 99) * (0.99 * 2.0**bits), "int64")
         elif dtypes.resolve(dtype).kind == "c":
             x = x + 1j * self._random("randn", *shape)
         elif data.endswith("softmax"):  # most of a peaked row is too small for float16 slices

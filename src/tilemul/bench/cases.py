@@ -74,9 +74,9 @@ SUITES: dict[str, list[Case]] = {
         ),
     ],
     "host": [
-        Case("transpose", (n, n), dtype)
-        for n in (8192, 8001)
-        for dtype in ("int8", "float32", "float64")
+        *(Case("transpose", (n, n), x) for n in (8192, 8001) for x in ("int8", "float32")),
+        *(square(1024, dtype=x, data=y) for x in ("int32", "int64") for y in ("15 bits", "normal")),
+        square(1024, dtype="float16"),
     ],
     "inplace": [
         Case("transpose_inplace", sizes)

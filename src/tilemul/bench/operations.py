@@ -52,7 +52,7 @@ class Matmul(Operation):
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         super().__init__(case, arrays, backend)
         m, k, n = case.sizes
-        b_data = case.data if case.data in ("uniform", "triangular") else "normal"
+        b_data = case.data if case.data in ("uniform", "triangular", "15 bits") else "normal"
         self.a, self.b = self.make("a", m, k, case.data), self.make("b", k, n, b_data)
         self.operands = (self.a, self.b)
         self.flops = 2 * (case.batch or 1) * m * k * n
@@ -65,14 +65,17 @@ class Matmul(Operation):
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
         """Against float64, on an even sample of the rows, or of the batch."""
         sample = slice(None, None, math.ceil(len(self.a) / _CHECKED_ROWS))
-        a, b, result = (
-            self.arrays.cast(x, "float64")
-            for x in (self.a[sample], self.b[sample] if self.case.batch else self.b, call()[sample])
-        )
+        a, b, result = self.a[sample], self.b[sample] if self.case.batch else self.b, call()[sample]
+        if self.case.dtype not in _ROUNDING:  # integers, by their definition on the first row
+            same = bool(
+                (self.arrays.cast((a[0, :, None] * b).sum(0), self.case.dtype) == result[0]).all()
+            )
+            return float(not same), same
+        a, b, result = (self.arrays.cast(x, "float64") for x in (a, b, result))
         exact, size = a @ b, abs(a) @ abs(b)
         if before is not None:
             exact, size = exact + before[sample], size + abs(before[sample])
-        rounding = _ROUNDING.get(self.case.dtype, 0)
+        rounding = _ROUNDING[self.case.dtype]
         # Twice the contract's bound, since for float64 the reference errs as much.
         bound = 2 * ((a.shape[-1] + 16) * min(rounding, 2**-24) * size + rounding * abs(exact))
         wrong_by = abs(result.reshape(exact.shape) - exact)

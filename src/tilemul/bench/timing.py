@@ -14,7 +14,7 @@ def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str,
     They take turns, since a machine's speed drifts. The first half of a turn is not timed: a GPU
     at its power limit keeps the last contender's clock rate for a while.
     """
-    once = {x.name: min(_turn(x, 1), _turn(x, 3)) for x in contenders}
+    once = {x.name: min(_turn(x, 1), _turn(x, 2)) for x in contenders}
     # Short calls are bound by the host, whose speed jumps about, and need no time to settle.
     turns = 31 if max(once.values()) < 50e-6 else 5
     half_turn = seconds / turns / 2
@@ -22,7 +22,8 @@ def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str,
     for _ in range(turns):
         for contender in contenders:
             calls = max(1, math.ceil(half_turn / once[contender.name]))
-            _turn(contender, calls)
+            if once[contender.name] < 0.5:  # a longer call settles by itself
+                _turn(contender, calls)
             times[contender.name].append(_turn(contender, calls))
     return {name: statistics.median(taken) for name, taken in times.items()}
 

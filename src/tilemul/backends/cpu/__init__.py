@@ -27,9 +27,10 @@ def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
         raise ValueError(f"the cpu back end has no kernel {kernel!r} for this; it has {own!r}")
     seconds = 0.0  # a transpose is done before its data could reach a GPU
     if isinstance(problem, Product):
-        rate = _LOOP_FLOPS
-        if problem.sum_dtype.kind in "fc":
-            rate = _CORES * _BLAS_FLOPS_PER_CORE * 4 / problem.sum_dtype.itemsize
+        rate = _CORES * _BLAS_FLOPS_PER_CORE * 4 / problem.sum_dtype.itemsize
+        if problem.sum_dtype.kind not in "fc":
+            by_blas = product.gains_from_blas(problem.m, problem.k, problem.n)
+            rate = _BLAS_FLOPS_PER_CORE / 2 if by_blas else _LOOP_FLOPS  # converting takes one core
         seconds = problem.flops / rate
     return Plan(problem, "cpu", own, f"{_CORES} cores", seconds)
 

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ... import inplace
+from ...layout import ceil_div
+from .blocks import blocks, steps_within
 
 _BLOCK_BYTES = 256 << 10
 _THREADED_BYTES = 4 << 20  # under this, starting threads costs more than they save
@@ -22,7 +24,7 @@ def _each(function: Callable[[Any], None], items: Iterable[Any], size: int) -> N
     threads = min(os.cpu_count() or 1, _MOST_THREADS, size // _THREADED_BYTES)
 
     def share(first: int) -> None:
-        count = -(-len(items) // max(threads, 1))
+        count = ceil_div(len(items), max(threads, 1))
         for item in items[first * count : (first + 1) * count]:
             function(item)
 
@@ -34,17 +36,10 @@ def _each(function: Callable[[Any], None], items: Iterable[Any], size: int) -> N
 
 def _blocks(shape: tuple[int, ...], itemsize: int) -> Iterable[tuple[slice, ...]]:
     """Blocks that are about square in the last two axes, where those are large."""
-    room = _BLOCK_BYTES // itemsize
+    room = max(_BLOCK_BYTES // itemsize, 1)
     side = 1 << room.bit_length() // 2
-    steps = [min(shape[-1], max(side, room // shape[-2]))]
-    for size in reversed(shape[:-1]):
-        room //= steps[0]
-        steps.insert(0, max(1, min(size, room)))
-    cuts = (
-        [slice(i, i + step) for i in range(0, n, step)]
-        for n, step in zip(shape, steps, strict=True)
-    )
-    return itertools.product(*cuts)
+    columns = min(shape[-1], max(side, room // shape[-2]))
+    return blocks(shape, [*steps_within(shape[:-1], room // columns), columns])
 
 
 def _staged(block: np.ndarray) -> np.ndarray:
@@ -86,9 +81,8 @@ def square_in_place(x: np.ndarray) -> None:
 
     side = int((_BLOCK_BYTES // x.itemsize) ** 0.5)
     cuts = [slice(i, i + side) for i in range(0, x.shape[-1], side)]
-    # Matrices smaller than a block go several at a time.
-    stacks = _blocks((*x.shape[:-2], min(x.shape[-1], side), min(x.shape[-1], side)), x.itemsize)
-    batches = list({str(index[:-2]): index[:-2] for index in stacks}.values())
+    batch = x.shape[:-2]  # matrices smaller than a block go several at a time
+    batches = blocks(batch, steps_within(batch, side**2 // x.shape[-1] ** 2))
     pairs = itertools.combinations_with_replacement(cuts, 2)
     _each(swap, ((*batch, *pair) for pair, batch in itertools.product(pairs, batches)), x.nbytes)
 

@@ -28,8 +28,8 @@ _MOST_PROGRAMS = 2**31 - 1
 
 
 def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
-    if problem.c.dtype.kind == "c":
-        raise TypeError(f"the cuda back end has no complex products: {problem}")
+    if problem.c.dtype.kind == "c" or problem.modulus:
+        raise TypeError(f"the cuda back end has no complex or modular products: {problem}")
     if problem.k == 0:  # no kernel has anything to sum, and this one stores its zeros for any type
         return Steps(kernel or "shared", 0.0, 0, shared.launches(problem, Scratch()))
 

@@ -2,8 +2,9 @@
 
 A program owns one tile of the result. With two slices, a @ b is `high high` plus the two cross
 products; `low low` is under the rounding error. Tensor cores cut each term off 25 bits under the
-largest in their sum, so short spans of `high high` are summed from zero and added to the total
-outside them. The cross products weigh 2^-11, and can stay inside.
+largest in their sum, so each block of `high high` is summed from zero and added to the total
+outside them; where a line is peaked, each 16 terms are. The cross products weigh 2^-11, and can
+stay inside.
 """
 
 import triton
@@ -11,7 +12,7 @@ import triton.language as tl
 
 from ....problem import Product
 from ..launch import Launch
-from .pack import BLOCK, LOW_SCALE, SCALE, Packed, note, unscaled
+from .pack import BLOCK, LOW_SCALE, PEAKED, SCALE, Packed, note, unscaled
 from .tiles import (
     View,
     addresses,
@@ -50,18 +51,11 @@ def store_tile(
 
 
 @triton.jit
-def multiply_planes(
-    a: Packed, b: Packed, c: View, batch: tl.tuple, depth: tl.tensor, SLICES: tl.constexpr
-) -> None:
-    index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
-    rows = row + tl.arange(0, ROWS)[:, None]
-    columns = column + tl.arange(0, COLUMNS)[None, :]
-    # Past the edge, the last line is read again and its result dropped.
-    a_lines = batch_offset(index, batch, a.batch) + tl.minimum(rows, c.rows - 1)
-    b_lines = batch_offset(index, batch, b.batch) + tl.minimum(columns, c.columns - 1)
-    SPAN: tl.constexpr = BLOCK if SLICES == 1 else SHORT_SPAN
-    a_at = a.planes + a_lines * (depth * SLICES) + tl.arange(0, SPAN)[None, :]
-    b_at = b.planes + b_lines * (depth * SLICES) + tl.arange(0, SPAN)[:, None]
+def sum_blocks(
+    a_at: tl.tensor, b_at: tl.tensor, depth: tl.tensor, SLICES: tl.constexpr, SPAN: tl.constexpr
+) -> tl.tensor:
+    """One tile's scaled sums, from the starts of its packed lines."""
+    a_at, b_at = a_at + tl.arange(0, SPAN)[None, :], b_at + tl.arange(0, SPAN)[:, None]
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     cross = tl.zeros((ROWS, COLUMNS), tl.float32)
     for block in range(0, depth * SLICES, BLOCK * SLICES):
@@ -74,7 +68,26 @@ def multiply_planes(
                 total = tl.fma(tl.dot(a_high, b_high), 1.0, total)
                 cross = tl.dot(tl.load(a_at + block + k + BLOCK), b_high, cross)
                 cross = tl.dot(a_high, tl.load(b_at + block + k + BLOCK), cross)
-    store_tile(total + cross * (1 / LOW_SCALE), a, b, c, batch, index, rows, columns)
+    return total + cross * (1 / LOW_SCALE)
+
+
+@triton.jit
+def multiply_planes(
+    a: Packed, b: Packed, c: View, batch: tl.tuple, depth: tl.tensor, SLICES: tl.constexpr
+) -> None:
+    index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
+    rows = row + tl.arange(0, ROWS)[:, None]
+    columns = column + tl.arange(0, COLUMNS)[None, :]
+    # Past the edge, the last line is read again and its result dropped.
+    a_lines = batch_offset(index, batch, a.batch) + tl.minimum(rows, c.rows - 1)
+    b_lines = batch_offset(index, batch, b.batch) + tl.minimum(columns, c.columns - 1)
+    a_at, b_at = a.planes + a_lines * (depth * SLICES), b.planes + b_lines * (depth * SLICES)
+    peaked = tl.max(tl.load(note(a, PEAKED, a_lines))) | tl.max(tl.load(note(b, PEAKED, b_lines)))
+    if SLICES == 2 and peaked > 0:
+        total = sum_blocks(a_at, b_at, depth, SLICES, SHORT_SPAN)
+    else:
+        total = sum_blocks(a_at, b_at, depth, SLICES, BLOCK)
+    store_tile(total, a, b, c, batch, index, rows, columns)
 
 
 def launch(p: Product, a: Packed, b: Packed, slices: int) -> Launch:

@@ -3,7 +3,7 @@
 The data is cut along its one long axis into boxes of 128 words or more. Threads lie along the
 target's memory, and each works out once where in a box its elements come from. A program then moves
 several boxes with those offsets. A box's source spans few cache lines, so L1 serves the scatter.
-Narrow elements are too many to load one by one, and come through shared memory where they can.
+Where a large source is dense and aligned, it comes with wide loads through shared memory instead.
 """
 
 import math
@@ -23,6 +23,7 @@ from .tiles import View, matrix_start, view
 from .words import LINE, SECTOR, conjugated, in_words, parts
 
 WARPS = gl.constexpr(4)
+WORTH_A_VARIANT = 1 << 20  # bytes
 LARGEST_SECTION = 256  # of the axes that a box holds whole
 
 
@@ -95,19 +96,19 @@ def gather_boxes(
     target += matrix_start(c, batch, index) + first * targets[LONG]
     starts = (indices(SHAPE[0], 0, LAYOUT) * sizes[LONG]).to(gl.int64)
 
-    if WIDTH > 1 and first + reach <= length:  # narrow elements go out a word at a time
+    if (WIDTH > 1 or STAGED[0] > 0) and first + reach <= length:
         if STAGED[0]:
             at, _, _ = offsets(sizes, STAGED_STRIDES, targets, place, LONG)
-            narrow = by_shared_memory(
-                corner, run_stride, at + starts * STAGED_STRIDES[LONG], STAGED, LAYOUT
-            )
+            at += starts * STAGED_STRIDES[LONG]
+            whole = by_shared_memory(corner, run_stride, at, STAGED, LAYOUT)
         else:
-            narrow = gl.load(source + starts * sources[LONG])
-        joined = gl.sum(
-            narrow.to(gl.uint32) << (within * (32 // WIDTH)).to(gl.uint32), 2, keep_dims=True
-        )
-        where = (target + starts * targets[LONG]).to(gl.pointer_type(gl.uint32))
-        gl.store(where, joined, (word < volume) & (within == 0))
+            whole = gl.load(source + starts * sources[LONG])
+        where = target + starts * targets[LONG]
+        if WIDTH > 1:  # narrow elements go out a word at a time
+            shifts = (within * (32 // WIDTH)).to(gl.uint32)
+            whole = gl.sum(whole.to(gl.uint32) << shifts, 2, keep_dims=True)
+            where = where.to(gl.pointer_type(gl.uint32))
+        gl.store(where, whole, (word < volume) & (within == 0))
     else:
         left = gl.minimum(length - first, reach).to(gl.int32)
         inside = (word < volume) & (starts.to(gl.int32) + along < left)
@@ -197,16 +198,19 @@ def _staging(box: Box, a: Operand, turns: int) -> dict[str, Any] | None:
 
 def launches(p: Copy, scratch: Scratch) -> list[Launch]:
     a, c = in_words(p.a), in_words(p.c)
-    width, turns = max(4 // c.dtype.itemsize, 1), 32 if c.dtype.itemsize == 1 else 16
+    width, turns = max(4 // c.dtype.itemsize, 1), 32 // c.dtype.itemsize
     box, room = _box(p, a, c, width)
     if not _stores_words(box, c, width):
-        width, turns = 1, 16 // width  # the same work for each thread
-    staging = _staging(box, a, turns) if width > 1 else None
+        width, turns = 1, 16 // width
+    large = p.result_bytes >= WORTH_A_VARIANT
+    staging = _staging(box, a, turns) if large and not p.conj else None
+    if not staging and c.dtype.itemsize >= 4:
+        turns = 8 if large else 16
     shape = (turns, room // width, width)
 
     def known(value: int) -> Any:
-        """Narrow elements leave no time to work out addresses, so their box is compiled in."""
-        return gl.constexpr(value) if c.dtype.itemsize < 4 else value
+        """Working out addresses takes as long as the move, unless the box is compiled in."""
+        return gl.constexpr(value) if large else value
 
     launch = Launch.of(
         gather_boxes,

@@ -1,0 +1,78 @@
+"""Exact integer products of blocks, through floating-point BLAS."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ... import digits
+
+_FLOAT32_BITS, _FLOAT64_BITS = 24, 53
+
+
+def wrapping(a: np.ndarray, b: np.ndarray, kept_bits: int) -> np.ndarray:
+    """a @ b as int64, right in its lowest `kept_bits`."""
+    total = None
+    for shift, partial in _partial_products(a, b, kept_bits):
+        if shift:
+            partial <<= shift
+        total = partial if total is None else np.add(total, partial, out=total)
+    assert total is not None
+    return total
+
+
+def modular(a: np.ndarray, b: np.ndarray, modulus: int) -> np.ndarray:
+    """a @ b as uint64 in [0, modulus), by Horner's rule over the shifts."""
+    total, at = None, 0
+    for shift, partial in _partial_products(_reduced(a, modulus), _reduced(b, modulus), None):
+        partial = (partial % modulus).view(np.uint64)
+        if total is not None:
+            partial = add_modular(_shifted(total, at - shift, modulus), partial, modulus)
+        total, at = partial, shift
+    assert total is not None
+    return total
+
+
+def add_modular(x: np.ndarray, y: np.ndarray, modulus: int) -> np.ndarray:
+    total = x + y
+    return np.minimum(total, total - np.uint64(modulus))  # under the modulus, the second wraps
+
+
+def _shifted(x: np.ndarray, bits: int, modulus: int) -> np.ndarray:
+    """x 2^bits mod modulus. A float gives the nearest quotient, so the rest fits in an int64."""
+    for done in range(0, bits, 32):
+        step = min(bits - done, 32)
+        quotient = np.rint(x * (2.0**step / modulus)).astype(np.uint64)
+        rest = (x << np.uint64(step)) - quotient * np.uint64(modulus)
+        x = np.minimum(rest, rest + np.uint64(modulus))  # a negative one has wrapped
+    return x
+
+
+def _reduced(x: np.ndarray, modulus: int) -> np.ndarray:
+    if _bits(x) <= modulus.bit_length():
+        return x
+    return x % x.dtype.type(modulus)
+
+
+def _bits(x: np.ndarray) -> int:
+    return digits.magnitude_bits(int(x.min()), int(x.max()))
+
+
+def _partial_products(
+    a: np.ndarray, b: np.ndarray, kept_bits: int | None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each pair of limbs' shift and exact product."""
+    a_bits, b_bits, k_bits = _bits(a), _bits(b), (a.shape[-1] - 1).bit_length()
+    fits_float32 = a_bits + b_bits + k_bits <= _FLOAT32_BITS
+    dtype = np.float32 if fits_float32 else np.float64
+    scheme = digits.scheme(a_bits, b_bits, _FLOAT64_BITS - k_bits, kept_bits)
+    a_limbs, b_limbs = _limbs(a, scheme.a, dtype), _limbs(b, scheme.b, dtype)
+    for shift, i, j in scheme.pairs:
+        yield shift, np.matmul(a_limbs[i], b_limbs[j]).astype(np.int64)
+
+
+def _limbs(x: np.ndarray, limbs: digits.Limbs, dtype: type) -> list[np.ndarray]:
+    found = []
+    for _ in range(limbs.number - 1):
+        found.append((x & x.dtype.type((1 << limbs.width) - 1)).astype(dtype))
+        x = x >> limbs.width
+    return [*found, x.astype(dtype)]
