@@ -1,0 +1,40 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+# What the tests must find, or fail: cuda, interpreter, triton, torch, cupy (with commas).
+REQUIRE ?=
+BIN := .venv/bin
+
+.PHONY: demo test lint test-triton-3.6
+
+demo: .venv/.demo
+	$(BIN)/tilemul info
+	$(BIN)/tilemul bench demo
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --require "$(REQUIRE)"
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The oldest Triton that is supported.
+test-triton-3.6: .venv/.test .venv/triton-3.6
+	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest -q -n auto --maxprocesses 8 \
+		--require triton tests/test_compile.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[cuda]"
+	touch $@
+
+# PyTorch may pin an older Triton. Without a GPU the kernels are interpreted, which needs 3.9.
+.venv/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[dev]" "$(TORCH)"
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then $(BIN)/pip install -q -U triton; fi
+	touch $@
+
+.venv/triton-3.6: | $(BIN)/pip
+	$(BIN)/pip install -q --no-deps --target $@ triton==3.6.0
