@@ -1,6 +1,8 @@
 """Matrix, pad and row_bytes."""
 
+import copy
 import gc
+import pickle
 
 import numpy as np
 import pytest
@@ -116,6 +118,22 @@ def test_from_bytes():
 def test_a_description_that_does_not_fit(place, shape, options, cause):
     with pytest.raises(ValueError, match=cause):
         tm.Matrix.from_buffer(place.put(NINE), shape, "float32", **options)
+
+
+def test_big_endian_bytes_keep_their_values():
+    raw = bytearray(NINE.astype(">f4").tobytes() + b"x")
+    m = tm.Matrix.from_buffer(raw, (3, 3), ">f4")
+    assert (m @ m).numpy().tolist() == NINE_SQUARED
+    m[0, 0] = 2
+    assert raw[:4] == b"\x40\0\0\0"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_is_whole_and_its_own(make, duplicate):
+    m = make(NINE)
+    other = duplicate(m)
+    other[0, 0] = 0
+    assert (other.backend, (other @ other)[0, 0], m[0, 0]) == (m.backend, 29, 1)
 
 
 def test_a_buffer_with_gaps_is_refused():

@@ -20,6 +20,12 @@ _KINDS = {
 
 def resolve(dtype: Any) -> DType:
     """A NumPy type in native byte order, from its name or any framework's type object."""
+    found = as_given(dtype)
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def as_given(dtype: Any) -> DType:
+    """The same, in the byte order that it names."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8_")):
@@ -29,7 +35,7 @@ def resolve(dtype: Any) -> DType:
     found = np.dtype(dtype)
     if found.kind in "UST" or found.hasobject or not found.itemsize:
         raise TypeError(f"tilemul takes numbers, not strings or objects ({found})")
-    return found if found.isnative else found.newbyteorder("=")
+    return found
 
 
 def kind(dtype: DType) -> int:

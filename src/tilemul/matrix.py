@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,10 @@ class Matrix:
                 f"{layout.strides[-2] * layout.dtype.itemsize} and offset={offset} "
                 f"needs {needed} bytes, and the buffer has {given}"
             )
+        if not (stored := dtypes.as_given(dtype)).isnative:
+            if not isinstance(buffer, np.ndarray):
+                raise TypeError(f"only NumPy arrays and bytes can hold the byte order of {stored}")
+            buffer = np.frombuffer(buffer, stored, given // stored.itemsize)
         return cls._over(buffer, layout, offset)
 
     @classmethod
@@ -213,6 +218,12 @@ class Matrix:
             array.memory.lend()
         address = framework.describe(array)[1]
         return dlpack.capsule(array, address, self._layout, device, False, max_version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For pickle and copy, which would otherwise part the elements from their buffer."""
+        if self._framework is DRIVER:
+            return partial(Matrix, backend="cuda"), (self.numpy(),)
+        return Matrix._over, (self._buffer, self._layout, self._offset)
 
     def __repr__(self) -> str:
         sizes = " x ".join(map(str, self.shape))
