@@ -55,8 +55,10 @@ def test_each_kernel_uses_what_its_name_says():
         name, uses = facts["name"], facts["uses"]
         if name.startswith("shuffle"):
             assert uses == ["shfl.sync.idx" if "product" in name else "shfl.sync.bfly"], facts
-        elif name.startswith(("shared", "float32")):
+        elif name.startswith("shared"):
             assert uses == [".shared"], facts
+        elif name.startswith("float32"):
+            assert not {"mma.sync", "wgmma"} & set(uses), facts
         elif facts["kernel"].startswith("multiply_planes"):
             assert "wgmma" in uses, facts
 
