@@ -100,7 +100,11 @@ def test_an_interrupted_write_leaves_the_old_output(files, capsys, monkeypatch, 
         signal.raise_signal(number)
 
     monkeypatch.setattr(np, "save", save_half)
-    refused(capsys, "matmul a.npy b.npy -o c.npy", "interrupted")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    try:
+        refused(capsys, "matmul a.npy b.npy -o c.npy", "interrupted")
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_info_names_every_back_end(capsys):
