@@ -8,9 +8,7 @@ from .layout import Layout
 from .matrix import Matrix, as_vector, unwrapped, wrapped
 from .matrix import run as _run
 from .problem import Plan
-from .rules import Move, Multiply
-
-_PLAIN = Multiply("matmul", None, None, "auto")  # building one is a thirtieth of a small call
+from .rules import PLAIN_MATMUL, Move, Multiply
 
 
 def matmul(
@@ -31,7 +29,7 @@ def matmul(
     is "auto", "ieee" (plain multiply-adds only) or "tf32" (one reduced-precision product is
     allowed). A `backend` or `kernel` that is named does the work, or the call raises.
     """
-    request = _PLAIN
+    request = PLAIN_MATMUL
     if not (backend is kernel is dtype is mod is None and precision == "auto"):
         request = _matmul(backend, kernel, precision, dtype, mod)
     if out is None and not isinstance(a, Matrix) and not isinstance(b, Matrix):

@@ -12,11 +12,10 @@ from .backends import cuda
 from .frameworks import DRIVER, FRAMEWORKS, Framework
 from .layout import DType, Layout, Shape
 from .layout import row_bytes as recommended_row_bytes
-from .rules import Move, Multiply, Request
+from .rules import PLAIN_MATMUL, Move, Request
 
 _BYTE = np.dtype(np.uint8)
 _COPY = Move("copy")
-_MATMUL = Multiply("matmul", None, None, "auto")
 
 
 class Matrix:
@@ -159,10 +158,10 @@ class Matrix:
         return np.array(self._framework.as_numpy(self._array), dtype, copy=copy)
 
     def __matmul__(self, other: Any) -> Any:
-        return run(_MATMUL, (self, other), None)
+        return run(PLAIN_MATMUL, (self, other), None)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return run(_MATMUL, (other, self), None)
+        return run(PLAIN_MATMUL, (other, self), None)
 
     def __getitem__(self, index: Any) -> Any:
         """An element, or a Matrix that shares this one's memory."""

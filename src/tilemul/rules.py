@@ -92,6 +92,9 @@ class Multiply(NamedTuple):
         return a_axes, b_axes, b_axes + a_axes
 
 
+PLAIN_MATMUL = Multiply("matmul", None, None, "auto")  # building one is a thirtieth of a small call
+
+
 class Move(NamedTuple):
     """A call that transposes or copies, without its arrays. With no input, it works in place."""
 

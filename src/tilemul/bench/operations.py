@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from .. import api, calls
-from ..rules import Move, Multiply, Request
+from ..rules import PLAIN_MATMUL, Move, Request
 from .arrays import Arrays
 from .cases import Case
 
@@ -60,7 +60,7 @@ class Matmul(Operation):
         self.ours = partial(api.matmul, self.a, self.b, **self.options)
 
     def kernel(self) -> str:
-        return self._planned(Multiply("matmul", None, None, "auto"), (self.a, self.b))
+        return self._planned(PLAIN_MATMUL, (self.a, self.b))
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
         """Against float64, on an even sample of the rows, or of the batch."""
