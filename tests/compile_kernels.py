@@ -13,7 +13,7 @@ from tilemul.backends.cuda.compiler import Variant, compile_variant
 from tilemul.backends.cuda.kernels import fma
 from tilemul.backends.cuda.launch import Scratch
 from tilemul.backends.cuda.plan import plan
-from tilemul.backends.cuda.runtime import parameters_of
+from tilemul.backends.cuda.program import parameters_of
 
 NAMED = {
     f"{kernel} {name} {dtype}": (problem(dtype), kernel)

@@ -19,6 +19,7 @@ def matmul(
     dtype: Any = None,
     mod: int | None = None,
     precision: str = "auto",
+    batch_invariant: bool = False,
     backend: str | None = None,
     kernel: str | None = None,
 ) -> Any:
@@ -27,11 +28,12 @@ def matmul(
     `out` may have any strides and may overlap an operand. `dtype` sets the result type, and it or
     a wider `out` widens the sum. `mod` reduces an exact integer product to [0, mod). `precision`
     is "auto", "ieee" (plain multiply-adds only) or "tf32" (one reduced-precision product is
-    allowed). A `backend` or `kernel` that is named does the work, or the call raises.
+    allowed). With `batch_invariant`, a row's bits do not depend on the other rows or on how many
+    there are. A `backend` or `kernel` that is named does the work, or the call raises.
     """
     request = PLAIN_MATMUL
-    if not (backend is kernel is dtype is mod is None and precision == "auto"):
-        request = _matmul(backend, kernel, precision, dtype, mod)
+    if batch_invariant or not (backend is kernel is dtype is mod is None and precision == "auto"):
+        request = _matmul(backend, kernel, precision, dtype, mod, batch_invariant)
     if out is None and not isinstance(a, Matrix) and not isinstance(b, Matrix):
         return calls.run_pair(request, a, b)
     return _run(request, (a, b), out)
@@ -90,11 +92,12 @@ def explain(
     dtype: Any = None,
     mod: int | None = None,
     precision: str = "auto",
+    batch_invariant: bool = False,
     backend: str | None = None,
     kernel: str | None = None,
 ) -> Plan:
     """The plan that `matmul` would run for the same arguments. Print it to read it."""
-    request = _matmul(backend, kernel, precision, dtype, mod)
+    request = _matmul(backend, kernel, precision, dtype, mod, batch_invariant)
     return calls.explain(request, (unwrapped(a), unwrapped(b)), unwrapped(out))
 
 
@@ -155,10 +158,15 @@ def pad(a: Any, *, row_bytes: int | None = None) -> Any:
 
 
 def _matmul(
-    backend: str | None, kernel: str | None, precision: str, dtype: Any, mod: Any
+    backend: str | None,
+    kernel: str | None,
+    precision: str,
+    dtype: Any,
+    mod: Any,
+    batch_invariant: bool,
 ) -> Multiply:
     modulus = None if mod is None else operator.index(mod)
-    return Multiply("matmul", backend, kernel, precision, dtype, modulus)
+    return Multiply("matmul", backend, kernel, precision, dtype, modulus, bool(batch_invariant))
 
 
 def _update(

@@ -92,6 +92,7 @@ class Product(_Work):
     adds: bool = False  # beta is not 0, so c is read
     precision: str = "auto"
     modulus: int | None = None  # the result is reduced to [0, modulus)
+    batch_invariant: bool = False  # a row's rounding must not depend on the other rows
     aliased: bool = False  # c may share memory with a or b
     # A long sum may be cut into segments of k terms each, which the last axis of the batch then
     # walks. Only the last segment can be shorter: together they have `whole_k` terms.

@@ -30,6 +30,7 @@ class Multiply(NamedTuple):
     precision: str
     dtype: Any = None
     mod: int | None = None
+    batch_invariant: bool = False
     scales: bool = False
     adds: bool = False
 
@@ -81,6 +82,7 @@ class Multiply(NamedTuple):
             self.adds,
             self.precision,
             self.mod,
+            self.batch_invariant and dtypes.kind(sum_dtype) > dtypes.INTEGER,  # integers always are
         )
         return Posed(product.simplified(), result, (a_axes, b_axes, c_axes))
 

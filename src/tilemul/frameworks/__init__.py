@@ -39,11 +39,9 @@ FRAMEWORKS = _ByType({DriverArray: DRIVER})
 def common_home(signatures: Sequence[Signature]) -> tuple[Framework, int | None]:
     """The framework and device of a call's arrays. On the host, NumPy's mix with any other's."""
     homes = [(signature[0], signature[0].device(signature)) for signature in signatures]
-    listed = ", ".join(
-        f"{framework.name} on {'the host' if device is None else f'cuda:{device}'}"
-        for framework, device in homes
-    )
-    if len({device for _, device in homes}) > 1:
+    places = ["the host" if device is None else f"{x.backend}:{device}" for x, device in homes]
+    listed = ", ".join(f"{x.name} on {place}" for (x, _), place in zip(homes, places, strict=True))
+    if len(set(places)) > 1:
         raise ValueError(f"the arrays are on different devices: {listed}")
     owners = {framework for framework, _ in homes} - {numpy_framework.FRAMEWORK}
     if len(owners) > 1:

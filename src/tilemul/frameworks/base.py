@@ -17,6 +17,7 @@ Allocator = Callable[[], tuple[Any, int]]
 
 class Framework(ABC):
     name: str
+    backend = "cuda"  # of its arrays that are not on the host
 
     @abstractmethod
     def describe(self, array: Any) -> tuple[Any, int, Signature]:
@@ -30,7 +31,7 @@ class Framework(ABC):
 
     @abstractmethod
     def device(self, signature: Signature) -> int | None:
-        """The number of the CUDA device, or None for the host."""
+        """The number of the device, or None for the host."""
 
     @abstractmethod
     def allocator(self, shape: Shape, dtype: DType, device: int | None) -> Allocator:

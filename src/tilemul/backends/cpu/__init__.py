@@ -27,6 +27,11 @@ def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
         raise ValueError(f"the cpu back end has no kernel {kernel!r} for this; it has {own!r}")
     seconds = 0.0  # a transpose is done before its data could reach a GPU
     if isinstance(problem, Product):
+        if problem.batch_invariant:
+            raise ValueError(
+                "the cpu back end cannot promise batch_invariant for floats: "
+                "BLAS picks its summing order by the shape"
+            )
         rate = _CORES * _BLAS_FLOPS_PER_CORE * 4 / problem.sum_dtype.itemsize
         if problem.sum_dtype.kind not in "fc":
             by_blas = product.gains_from_blas(problem.m, problem.k, problem.n)
