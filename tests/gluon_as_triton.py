@@ -1,17 +1,19 @@
 """Lets Triton's interpreter run Gluon kernels, by dropping their layouts.
 
 That checks a kernel's indices, masks and arithmetic. Layouts are checked by the compiler, and
-barriers only on a GPU. Hopper's own instructions are not covered.
+barriers between warps only on a GPU.
 """
 
+import hopper
 import numpy as np
+import tensor_cores
 import triton
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-SAME_IN_BOTH = """cast cdiv expand_dims gather join load max max_constancy max_contiguous
+SAME_IN_BOTH = """assume cast cdiv expand_dims gather join load max max_constancy max_contiguous
 maximum min minimum multiple_of num_programs program_id ravel split
 static_range store sum where"""
 
@@ -30,9 +32,15 @@ class Shared:
         return Shared(tl.permute(self.values, order))
 
 
-def shuffle(ptx, constraints, arguments, dtype, is_pure, pack):
-    """Both kernels that shuffle have the lanes as their last axis."""
+def allocate(dtype, shape, layout):
+    return hopper.allocate(shape, layout) if isinstance(layout, hopper.LAYOUTS) else Shared()
+
+
+def assembly(ptx, constraints, arguments, dtype, is_pure, pack):
+    """An addition, or a shuffle. Both kernels that shuffle have the lanes as their last axis."""
     bits, operand = arguments
+    if str(ptx).startswith("add"):
+        return bits + operand
     operand = int(getattr(operand, "value", operand))
     lanes = np.arange(32) ^ operand if "bfly" in str(ptx) else np.full(32, operand)
     return tl.tensor(TensorHandle(bits.handle.data[..., lanes], dtype), bits.type)
@@ -43,7 +51,15 @@ def splat(builder, kind, scalar):
     return TensorHandle(np.full(kind.shape, scalar.data[0]), scalar.dtype.scalar)
 
 
+def counted(*bounds):
+    """`range`, with the compiler's kind of counter."""
+    kinds = [bound.dtype for bound in bounds if isinstance(bound, tl.tensor)]
+    kind = tl.int64 if tl.int64 in kinds else tl.int32
+    return (tl.full((), i, kind) for i in range(*bounds)) if kinds else range(*bounds)
+
+
 def jit(function):
+    function.__globals__["range"] = counted
     function.__globals__["tl"] = tl  # the interpreter patches the language that it finds there
     return triton.jit(function)
 
@@ -57,7 +73,9 @@ def install():
     gl.arange = lambda start, end, layout: tl.arange(start, end)
     gl.zeros = lambda shape, dtype, layout: tl.zeros(shape, dtype)
     gl.convert_layout = lambda values, layout, assert_trivial=False: values
-    gl.allocate_shared_memory = lambda dtype, shape, layout: Shared()
-    gl.inline_asm_elementwise = shuffle
+    gl.allocate_shared_memory = allocate
+    gl.inline_asm_elementwise = assembly
     gl.barrier = lambda: None
     tl.block_type.layout = None
+    tensor_cores.install()
+    hopper.install()

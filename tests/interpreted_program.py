@@ -1,5 +1,6 @@
 """Runs a plan's launches on host memory, in Triton's interpreter."""
 
+import hopper
 import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
@@ -8,6 +9,7 @@ from tilemul.backends.cuda.launch import (
     Factor,
     Multiple,
     Pointer,
+    TileMap,
     element_type,
     integer_type,
     leaves,
@@ -45,6 +47,8 @@ def as_argument(leaf, values):
     if isinstance(leaf, Pointer):
         kind = tl.pointer_type(element_type(leaf.dtype))
         return scalar(values[leaf.slot] + leaf.offset, np.uint64, kind)
+    if isinstance(leaf, TileMap):
+        return hopper.Map(leaf, values[leaf.start.slot] + leaf.start.offset)
     if isinstance(leaf, Factor):
         return scalar(values[leaf.slot], leaf.dtype, element_type(leaf.dtype))
     if isinstance(leaf, tl.constexpr):

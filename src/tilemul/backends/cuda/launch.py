@@ -44,11 +44,17 @@ class Multiple:
 
 @dataclass(frozen=True)
 class TileMap:
-    """A dense matrix that the tensor memory accelerator reads in tiles with 128-byte rows."""
+    """A matrix that the tensor memory accelerator reads in tiles, with zeros past its edges."""
 
     start: Pointer
     shape: tuple[int, int]
+    pitch: int  # elements from one row to the next
     tile: tuple[int, int]
+
+    @property
+    def box(self) -> tuple[int, int]:
+        """What one instruction moves. Triton takes a tile in strips of 128 bytes."""
+        return self.tile[0], 128 // self.start.dtype.itemsize
 
 
 @dataclass(frozen=True)

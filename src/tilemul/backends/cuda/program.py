@@ -106,7 +106,7 @@ def parameters_of(launch: Launch) -> list[Any]:
         if isinstance(leaf, Multiple):
             found.append(leaf.value)
         elif isinstance(leaf, TileMap):  # Triton follows a descriptor with its shape and strides
-            found += (leaf, *leaf.shape, leaf.shape[1], 1)
+            found += (leaf, *leaf.shape, leaf.pitch, 1)
         elif isinstance(leaf, int | Pointer | Factor):
             found.append(leaf)
     return found + _TRITON_SCRATCH_POINTERS
@@ -141,8 +141,8 @@ class _MapEncoder:
                 2,
                 address,
                 [driver.cuuint64_t(size) for size in reversed(self._map.shape)],
-                [driver.cuuint64_t(self._map.shape[1] * itemsize)],
-                [driver.cuuint32_t(size) for size in reversed(self._map.tile)],
+                [driver.cuuint64_t(self._map.pitch * itemsize)],
+                [driver.cuuint32_t(size) for size in reversed(self._map.box)],
                 [driver.cuuint32_t(1)] * 2,
                 driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
                 driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,

@@ -237,7 +237,7 @@ def launch(
         min(tiles, processors),
         work=work,
         c=view(p.c, p.m, p.n),
-        a_map=TileMap(a.planes, (a.lines, line), (SHARE.value, BLOCK.value)),
-        b_map=TileMap(b.planes, (b.lines, line), (columns, BLOCK.value)),
+        a_map=TileMap(a.planes, (a.lines, line), line, (SHARE.value, BLOCK.value)),
+        b_map=TileMap(b.planes, (b.lines, line), line, (columns, BLOCK.value)),
         STAGES=RING_BYTES // ((rows + columns) * slices * 128),
     )
