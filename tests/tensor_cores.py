@@ -1,8 +1,8 @@
 """Gives Triton's interpreter the arithmetic of Hopper's tensor cores, and a right bfloat16.
 
-One instruction adds 16 exact products to its sum. It cuts each of them off 25 bits under the largest
-exponent among them, and then cuts the result to 24 bits. On an H200's test data, this model gives
-the errors that the H200 gave.
+One instruction adds 16 exact products to its sum. It cuts each of them off 25 bits under the
+largest exponent among them, and then cuts the result to 24 bits. For float32 products of 1024
+terms, normal or uniform, this model gives the errors that an H200 gives, to two digits.
 """
 
 import ml_dtypes
@@ -41,7 +41,9 @@ def accumulate(a, b, total):
             last = np.maximum(largest, exponents(result, -126)) - 25
             unit = np.ldexp(1.0, last)
             terms = left * right
-            result = cut(result, last) + np.trunc(np.divide(terms, unit, terms), terms).sum(0) * unit
+            result = (
+                cut(result, last) + np.trunc(np.divide(terms, unit, terms), terms).sum(0) * unit
+            )
             result = cut(result, exponents(result, -126) - 23)
         else:
             result += a[:, k : k + TERMS] @ b[k : k + TERMS]  # zeros, or NaN

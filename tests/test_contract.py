@@ -106,6 +106,23 @@ def test_a_large_term_near_the_end_does_not_cut_off_its_neighbours(
     assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("large", [[-1], [-1, -2], [-1, -17], [-1, -2, -3]], ids=str)
+def test_large_terms_after_small_ones_against_a_constant_matrix(float32_route, rng, large, side):
+    a = rng.uniform(1, 2, (128, 256)) * 2.0 ** -np.linspace(12, 30, 128)[:, None]
+    a[:, large] = 1
+    a, b = a.astype(np.float32), np.ones((256, 9), np.float32)
+    a, b = (a, b) if side == "left" else (b.T, a.T)
+    assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
+
+
+def test_large_terms_on_both_sides_count_once(float32_route, rng):
+    a, b = normal(rng, M, 40) / 2**12, normal(rng, 40, N) / 2**12
+    for x in (a, b.T):
+        x[np.arange(len(x))[:, None], rng.integers(4, size=(len(x), 2))] = 1.5
+    assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
+
+
 def test_uniform_256(float32_route, rng):
     a, b = rng.random((2, 256, 256), np.float32)
     assert_product(float32_route.matmul(a, b), a, b)

@@ -3,8 +3,8 @@
 A program owns some tiles of the result, and reads their lines' flags. Mostly that is all. Else:
 
 - A line with Inf or NaN is summed again with plain multiply-adds.
-- A line with one nonzero term, as in a permutation, gives single products. They are taken straight
-  from the operands, since two slices hold only 23 of a float32's 24 bits.
+- Terms that packing left out are added, straight from the operands. A permutation is all such
+  terms, and so is exact, though two slices hold only 23 of a float32's 24 bits.
 - Terms far under their line's largest lose bits. An element stands if the most that they can have
   lost is under 2^-22 of |a| @ |b|, which also keeps whole numbers under 2^22 exact. Two lower
   bounds on |a| @ |b| are at hand: the element itself, and the product at the line's largest term.
@@ -18,8 +18,21 @@ from ....layout import ceil_div
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch
-from .layouts import indices
-from .pack import FIRST, FLAGGED, LAST, LOSS, LOSS_UNIT, PEAK, SCALE, Packed, magnitude_bits, note
+from .layouts import indices, wait_for_warps
+from .pack import (
+    FIRST,
+    FLAGGED,
+    LAST,
+    LEFT_OUT,
+    LOSS,
+    LOSS_UNIT,
+    PEAK,
+    POSITION,
+    SCALE,
+    Packed,
+    magnitude_bits,
+    note,
+)
 from .shared import OWNERS, SIDE, WARPS, tile_product
 from .tiles import (
     Segments,
@@ -38,7 +51,7 @@ from .tiles import (
 SPREAD = gl.constexpr(gl.BlockedLayout([1], [32], [WARPS], [0]))
 SURVEY = gl.constexpr(gl.BlockedLayout([1, 2], [1, 32], [WARPS, 1], [1, 0]))
 TURNS = gl.constexpr(16)  # the most tiles for one program
-NONE_LOST, ALL_LOST = gl.constexpr(-1000), gl.constexpr(1000)
+NONE_LOST = gl.constexpr(-1000)
 FEW = gl.constexpr(16)  # more sums than this, one after another, take longer than the tile
 
 
@@ -56,10 +69,26 @@ def read_notes(packed: Packed, lines: gl.tensor, live: gl.tensor) -> tuple[gl.te
     peak = gl.load(note(packed, PEAK, lines), live, 0)
     loss = gl.load(note(packed, LOSS, lines), live, 0)
     scale = gl.load(note(packed, SCALE, lines), live, 0)
-    largest = gl.minimum(peak & 0x7FFFFF, last)  # among subnormals, the peak may be a zero
     lost = exponent_of((2 * loss - 1).to(gl.float32)) + scale + LOSS_UNIT
-    lost = gl.where(first == last, ALL_LOST, gl.where(loss > 0, lost, NONE_LOST))
-    return first, last, largest, (peak >> 23) - 126, lost
+    largest = gl.minimum(peak & POSITION, last)
+    return first, last, largest, (peak >> 23) - 126, gl.where(loss > 0, lost, NONE_LOST)
+
+
+@gluon.jit
+def read_left_out(packed: Packed, lines: gl.tensor, live: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+    return (
+        gl.load(note(packed, LEFT_OUT, lines), live, -1),
+        gl.load(note(packed, LEFT_OUT + 1, lines), live, -1),
+    )
+
+
+@gluon.jit
+def product_at(
+    k: gl.tensor, x: View, x_lines: gl.tensor, y: View, y_lines: gl.tensor, wanted: gl.tensor
+) -> gl.tensor:
+    """One term of each element: each of x's lines names its own, or -1."""
+    own = gl.load(x_lines + k.to(gl.int64) * x.column, k >= 0, 0).to(gl.float32)
+    return own * gl.load(y_lines + k.to(gl.int64) * y.column, wanted & (k >= 0), 0).to(gl.float32)
 
 
 @gluon.jit
@@ -69,9 +98,8 @@ def element_product(
     sums = gl.zeros((2048,), gl.float32, SPREAD)
     for done in range(0, depth, 2048):
         k = (done + gl.arange(0, 2048, SPREAD)).to(gl.int64)
-        sums += gl.load(a_line + k * a.column, k < depth, 0) * gl.load(
-            b_line + k * b.column, k < depth, 0
-        )
+        left = gl.load(a_line + k * a.column, k < depth, 0).to(gl.float32)
+        sums += left * gl.load(b_line + k * b.column, k < depth, 0).to(gl.float32)
     return gl.sum(sums)
 
 
@@ -95,6 +123,7 @@ def sum_again(
         total = tile_product(a, b, a_start, b_start, row, column, depth, gl.float32)
         gl.store(addresses(c_start, c, row + down, column + across), total, again)
     elif count > 0:
+        wait_for_warps()  # another thread may have stored these elements
         places = gl.where(again, down * SIDE + across, -1)
         for _ in range(count):
             place = gl.max(places)
@@ -123,29 +152,36 @@ def mend_tile(
     where = addresses(c_start, c, rows, columns)
     inside = (rows < c.rows) & (columns < c.columns)
     found = gl.load(where, inside)
-    a_first, a_last, a_largest, a_top, a_loss = read_notes(
-        a_packed, batch_offset(index, batch, a_packed.batch) + rows, rows < c.rows
-    )
-    b_first, b_last, b_largest, b_top, b_loss = read_notes(
-        b_packed, batch_offset(index, batch, b_packed.batch) + columns, columns < c.columns
-    )
+    a_lines = batch_offset(index, batch, a_packed.batch) + rows
+    b_lines = batch_offset(index, batch, b_packed.batch) + columns
+    a_first, a_last, a_largest, a_top, a_loss = read_notes(a_packed, a_lines, rows < c.rows)
+    b_first, b_last, b_largest, b_top, b_loss = read_notes(b_packed, b_lines, columns < c.columns)
+    a_out = read_left_out(a_packed, a_lines, rows < c.rows)
+    b_out = read_left_out(b_packed, b_lines, columns < c.columns)
+    a_at, b_at = addresses(a_start, a, rows, 0), addresses(b_start, b, columns, 0)
     broken = (a_top > 128) | (b_top > 128)
     # Where the lines' nonzero terms never meet, as in triangular matrices, the zero is exact.
     meet = (a_first <= b_last) & (b_first <= a_last) & ~broken
+
+    a_turns = gl.max((a_out[0] >= 0).to(gl.int32) + (a_out[1] >= 0))
+    b_turns = gl.max((b_out[0] >= 0).to(gl.int32) + (b_out[1] >= 0))
+    for turn in range(a_turns):
+        found += product_at(gl.where(turn == 0, a_out[0], a_out[1]), a, a_at, b, b_at, meet)
+    for turn in range(b_turns):
+        k = gl.where(turn == 0, b_out[0], b_out[1])
+        found += product_at(k, b, b_at, a, a_at, meet & (k != a_out[0]) & (k != a_out[1]))
+    if a_turns + b_turns > 0:
+        gl.store(where, found, meet & ((a_out[0] >= 0) | (b_out[0] >= 0)))
+
     a_risk, b_risk = a_loss + b_top, b_loss + a_top
     needed = gl.maximum(a_risk, b_risk) + 22 + ((a_loss > NONE_LOST) & (b_loss > NONE_LOST))
-    doubted = meet & (exponent_of(found) < needed)
+    doubted = meet & (a_first < a_last) & (b_first < b_last) & (exponent_of(found) < needed)
     again = inside & broken
     if gl.max((doubted | again).to(gl.int32)) > 0:
         by_a = a_risk > b_risk
-        a_term = gl.load(addresses(a_start, a, rows, a_largest), a_last >= 0, 0)
-        a_term *= gl.load(addresses(b_start, b, columns, a_largest), doubted & by_a, 0)
-        b_term = gl.load(addresses(b_start, b, columns, b_largest), b_last >= 0, 0)
-        b_term *= gl.load(addresses(a_start, a, rows, b_largest), doubted & ~by_a, 0)
-        term = gl.where(by_a, a_term, b_term) + 0.0  # a sum that starts from 0 is never -0
-        single = (a_first == a_last) | (b_first == b_last)
-        gl.store(where, term, doubted & single)
-        again |= doubted & ~single & (exponent_of(term) < needed)
+        a_term = product_at(a_largest, a, a_at, b, b_at, doubted & by_a)
+        b_term = product_at(b_largest, b, b_at, a, a_at, doubted & ~by_a)
+        again |= doubted & (exponent_of(gl.where(by_a, a_term, b_term)) < needed)
         depth = depth_of(a, segments, index)
         sum_again(again, a, b, c, a_start, b_start, c_start, row, column, depth)
 

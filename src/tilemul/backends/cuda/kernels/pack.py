@@ -1,4 +1,4 @@
-"""The packing pass: float32 in any layout in, aligned planes of float16 slices out.
+"""The packing pass: floats in any layout in, aligned planes of float16 slices out.
 
 A *line* is a row of a or a column of b. Each is scaled by a power of two, so that its largest value
 is under 2^15, and a scaled value x becomes `high + low / 2^11`. A packed line holds its slices side
@@ -9,6 +9,7 @@ by side in blocks of 64 terms, filled up with zeros:
 A program owns a few whole lines. To read them only once, it guesses each scale from the first
 terms, with room to spare, and goes over them again only if a later term was too large.
 It also takes notes on each line, from which the guard finds what the slices cannot be trusted with.
+One or two terms that outweigh the rest of their line are left out of the planes, for the guard.
 """
 
 import math
@@ -26,9 +27,8 @@ from .tiles import Segments, View, addresses, depth_of, matrix_start, segments_o
 
 BLOCK = tl.constexpr(64)
 LOW_SCALE = tl.constexpr(2048.0)
-LONGEST = tl.constexpr(
-    1 << 22
-)  # a position shares a word with an exponent, and a line's loss must fit one
+LONGEST = tl.constexpr(1 << 22)  # a position shares a word with an exponent
+POSITION = tl.constexpr((1 << 23) - 1)
 _TILE = 2048  # elements that a program reads at a time
 HEADROOM = tl.constexpr(2)  # binades by which later terms may exceed the first ones
 NOT_FINITE = tl.constexpr(255)
@@ -41,7 +41,8 @@ LAST = tl.constexpr(3)  # the last such term; negative if there is none
 LOSS = tl.constexpr(4)  # a bound on what tiny terms lost in all, in units of 2^LOSS_UNIT
 FLAGGED = tl.constexpr(5)  # 1 if the guard must look at this line
 PEAKED = tl.constexpr(6)  # 1 if a few terms are so much of the line that they would cut off others
-NOTES = 7
+LEFT_OUT = tl.constexpr(7)  # and the next: the position of a term that is not in the planes, or -1
+NOTES = 9
 LOSS_UNIT = tl.constexpr(-41)
 
 
@@ -94,6 +95,20 @@ def magnitude_bits(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def high_at(term: tl.tensor, SLICES: tl.constexpr) -> tl.tensor:
+    return term // BLOCK * (BLOCK * SLICES) + term % BLOCK
+
+
+@triton.jit
+def leave_out(
+    start: tl.tensor, term: tl.tensor, mask: tl.tensor, SLICES: tl.constexpr
+) -> tl.tensor:
+    for part in tl.static_range(SLICES):
+        tl.store(start + high_at(term, SLICES) + part * BLOCK, 0, mask)
+    return tl.where(mask, term, -1)
+
+
+@triton.jit
 def pack_lines(
     program: tl.tensor,
     x: View,
@@ -114,8 +129,8 @@ def pack_lines(
     terms = tl.expand_dims(tl.arange(0, TERMS), 1 - AXIS)
     live = own < x.rows
     lines = index.to(tl.int64) * x.rows + own
-    target = packed.planes + lines * (segments.depth * SLICES)
-    target += terms // BLOCK * (BLOCK * SLICES) + terms % BLOCK
+    start = packed.planes + lines * (segments.depth * SLICES)
+    target = start + high_at(terms, SLICES)
     read_line, read_term = own, terms
     if AXIS == 0:
         # Unless the tile is read flat, Triton stages unaligned loads across shared memory's banks.
@@ -124,7 +139,7 @@ def pack_lines(
     source = addresses(matrix_start(x, job.batch, index), x, read_line, read_term)
     readable = read_line < x.rows
 
-    sample = tl.load(source, readable & (read_term < depth), 0).reshape(SHAPE)
+    sample = tl.load(source, readable & (read_term < depth), 0).to(tl.float32).reshape(SHAPE)
     ceiling = (tl.max(magnitude_bits(sample), AXIS, keep_dims=True) >> 23) + HEADROOM
     unsettled = 1
     while unsettled > 0:
@@ -139,7 +154,7 @@ def pack_lines(
         for done in tl.range(0, segments.depth, TERMS, num_stages=4):
             present = readable & (read_term < depth - done)
             value = tl.load(source + tl.cast(done, tl.int64) * x.column, present, 0)
-            value = value.reshape(SHAPE)
+            value = value.to(tl.float32).reshape(SHAPE)
             scaled = value * up_first * up_second
             high = scaled.to(tl.float16)
             stored = live & (terms < segments.depth - done)
@@ -155,16 +170,27 @@ def pack_lines(
             # Under 2^-13 the slices run out of bits. A term then loses at most 2^-35, or itself.
             size = tl.abs(scaled)
             losses += tl.where(counts & (size < 2.0**-13), tl.where(size < 2.0**-41, 1, 64), 0)
-            masses += (size + 2.0**30).to(tl.int32, bitcast=True) & 0x1FF  # in units of 2^7
+            masses += (size + 2.0**24).to(tl.int32, bitcast=True) & 0x7FFF  # in units of 2
 
         peak = tl.max(peaks + terms, AXIS, keep_dims=True)
         first = tl.min(firsts + terms, AXIS, keep_dims=True)
         last = tl.max(lasts + terms, AXIS, keep_dims=True)
         loss = tl.sum(losses, AXIS, keep_dims=True)
         exponent = peak >> 23
-        flagged = (loss > 0) | (first == last) | (exponent == NOT_FINITE)
-        units_in_peak = 256 >> tl.minimum(tl.maximum(ceiling - exponent, 0) + 1, 8)
-        peaked = (tl.sum(masses, AXIS, keep_dims=True) < 48 * units_in_peak) & (last >= 0)
+        mass = tl.sum(tl.minimum(masses, 1 << 20), AXIS, keep_dims=True)
+        peak_power = (1 << 13) >> tl.minimum(tl.maximum(ceiling - exponent, 0), 13)
+        peaked = (mass < 48 * peak_power) & (last >= 0)
+        # Tensor cores can cut 9.5u of the largest power of two off a sum, so none that is over a
+        # third of its line may stay.
+        outweighs = live & (mass < 3 * peak_power) & (last >= 0)
+        rival = tl.max(tl.where(peaks + terms == peak, 0, peaks + terms), AXIS, keep_dims=True)
+        has_rival = outweighs & (rival >> 23 == exponent) & (exponent > 0)
+        tl.debug_barrier()  # other threads wrote these terms
+        largest = tl.minimum(peak & POSITION, last)  # among subnormals, the peak may be a zero
+        tl.store(note(packed, LEFT_OUT, lines), leave_out(start, largest, outweighs, SLICES), live)
+        second = leave_out(start, rival & POSITION, has_rival, SLICES)
+        tl.store(note(packed, LEFT_OUT + 1, lines), second, live)
+        flagged = (loss > 0) | outweighs | (exponent == NOT_FINITE)
         tl.store(note(packed, PEAKED, lines), peaked.to(tl.int32), live)
         tl.store(note(packed, SCALE, lines), scale, live)
         tl.store(note(packed, PEAK, lines), peak, live)
@@ -193,9 +219,8 @@ def pack(
         pack_lines(program - early_job.programs, late, late_job, segments, SLICES)
 
 
-Groupings = tuple[
-    tuple[int, int], ...
-]  # for a and b: a program's lines, and its tile's axis of terms
+# For a and b: a program's lines, and its tile's axis of terms.
+Groupings = tuple[tuple[int, int], ...]
 
 
 def groupings(p: Product, segments: int) -> Groupings:
