@@ -76,6 +76,8 @@ def install():
     gl.allocate_shared_memory = allocate
     gl.inline_asm_elementwise = assembly
     gl.barrier = lambda: None
+    gl.num_warps = lambda: 4
     tl.block_type.layout = None
+    tl.constexpr.is_int = lambda kind: kind.value.is_int()
     tensor_cores.install()
     hopper.install()

@@ -1,8 +1,8 @@
 """Hopper's own instructions for Triton's interpreter, with the worst timing that they allow.
 
-A program's roles take turns, and each runs until it must wait. A tile is poison from the moment that
-it is asked for until its barrier is waited on, and a product reads its tiles only when it is waited
-for. So a stage that is read early or released early spoils the result, and a deadlock raises.
+A program's roles take turns, and each runs until it must wait. A tile is poison from when it is
+asked for until its barrier is waited on, and a product reads its tiles only when it is waited for.
+So a stage that is read early or released early spoils the result, and a deadlock raises.
 """
 
 import ctypes

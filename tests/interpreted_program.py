@@ -50,7 +50,7 @@ def as_argument(leaf, values):
     if isinstance(leaf, TileMap):
         return hopper.Map(leaf, values[leaf.start.slot] + leaf.start.offset)
     if isinstance(leaf, Factor):
-        return scalar(values[leaf.slot], leaf.dtype, element_type(leaf.dtype))
+        return scalar(getattr(values[leaf.slot], leaf.part), leaf.dtype, element_type(leaf.dtype))
     if isinstance(leaf, tl.constexpr):
         return None if leaf.value is None else leaf
     value = getattr(leaf, "value", leaf)

@@ -14,11 +14,15 @@ GPUS = {
 }
 
 
-def product(m, k, n, dtype="float32", batch=(), transposed=False, precision="auto", adds=False):
+def product(
+    m, k, n, dtype="float32", batch=(), transposed=False, precision="auto", adds=False, **options
+):
     a, b = (Layout.dense((*batch, *shape), resolve(dtype)) for shape in ((m, k), (k, n)))
     if transposed:
         a, b = (Layout.dense(x.T.shape, x.dtype).T for x in (a, b))
-    return Multiply("matmul", None, None, precision, adds=adds).pose([a, b], None).problem
+    return (
+        Multiply("matmul", None, None, precision, adds=adds, **options).pose([a, b], None).problem
+    )
 
 
 def transposition(*shape, dtype="float32", in_place=False):

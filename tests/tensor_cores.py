@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 TERMS = 16
-plain_cast, plain_dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+plain_cast = InterpreterBuilder.cast_impl
 
 
 def values(handle):
@@ -39,11 +39,9 @@ def accumulate(a, b, total):
         if left.any() and right.any():
             largest = (exponents(left, least) + exponents(right, least)).max(0)
             last = np.maximum(largest, exponents(result, -126)) - 25
-            unit = np.ldexp(1.0, last)
-            terms = left * right
-            result = (
-                cut(result, last) + np.trunc(np.divide(terms, unit, terms), terms).sum(0) * unit
-            )
+            unit, terms = np.ldexp(1.0, last), left * right
+            terms /= unit
+            result = cut(result, last) + np.trunc(terms, terms).sum(0) * unit
             result = cut(result, exponents(result, -126) - 23)
         else:
             result += a[:, k : k + TERMS] @ b[k : k + TERMS]  # zeros, or NaN
@@ -52,7 +50,10 @@ def accumulate(a, b, total):
 
 def dot(builder, a, b, total, *options):
     if a.dtype.primitive_bitwidth > 16:
-        return plain_dot(builder, a, b, total, *options)
+        result = total.data  # multiply-adds, in order; the interpreter's own calls BLAS
+        for column, row in zip(a.data.T.astype(np.float64), b.data, strict=True):
+            result = (result + column[:, None] * row).astype(result.dtype)
+        return TensorHandle(result, total.dtype.scalar)
     result = accumulate(values(a), values(b), total.data)
     if result.dtype.kind == "i":  # Triton asks the older instructions to saturate
         result = result.clip(-(2**31), 2**31 - 1).astype(np.int32)

@@ -97,13 +97,6 @@ def test_bad_moduli(dtype, options, error, cause):
         tm.matmul(np.ones((2, 2), dtype), np.ones((2, 2), dtype), **options)
 
 
-def test_cuda_refuses_what_it_lacks(device_place):
-    for dtype, options in (("int32", {"mod": 7}), ("complex64", {})):
-        a = device_place.put(np.ones((2, 2), dtype))
-        with pytest.raises(TypeError, match="no complex or modular"):
-            tm.matmul(a, a, **options)
-
-
 def test_counts_that_pass_a_byte_are_still_true():
     a = np.ones((20, 256), bool)
     assert tm.matmul(a, a.T, backend="cpu").all()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from places import LAYOUTS, Laid
-from test_types import sample, skip_what_cannot_run
+from test_types import sample
 
 import tilemul as tm
 
@@ -31,7 +31,6 @@ SKINNY = [
 
 
 def check(route, rng, sizes, dtype="float32", layouts=("dense",) * 3, factors=(1, 0)):
-    skip_what_cannot_run(route, dtype)
     batch, m, k, n = sizes
     a, b, c = (sample(rng, dtype, batch, *shape) for shape in ((m, k), (k, n), (m, n)))
     laid = [Laid(route.place, x, layout) for x, layout in zip((a, b, c), layouts, strict=True)]

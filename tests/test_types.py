@@ -21,14 +21,8 @@ def sample(rng, dtype, *shape):
     return (values + 1j * values[::-1] if dtype.kind == "c" else values).astype(dtype)
 
 
-def skip_what_cannot_run(route, *names):
-    if route.place.interpreted and "bfloat16" in names:
-        pytest.skip("Triton's interpreter rounds and multiplies bfloat16 wrongly")
-
-
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, "float16", "bfloat16", "float64"])
 def test_every_real_type(any_type_route, rng, dtype):
-    skip_what_cannot_run(any_type_route, dtype)
     a, b = sample(rng, dtype, 2, 19, 37), sample(rng, dtype, 37, 21)
     c = any_type_route.matmul(a, b)
     assert c.dtype == a.dtype
@@ -52,8 +46,6 @@ def test_every_real_type(any_type_route, rng, dtype):
     ],
 )
 def test_promotion_and_dtype(any_type_route, rng, left, right, dtype, result):
-    if left == right:
-        skip_what_cannot_run(any_type_route, left)
     a, b = sample(rng, left, 5, 37), sample(rng, right, 37, 6)
     c = any_type_route.matmul(a, b, dtype=dtype)
     assert c.dtype == result
@@ -77,7 +69,6 @@ def test_factors_in_every_kind_of_type(any_type_route, rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_types_sum_in_float32(any_type_route, dtype):
-    skip_what_cannot_run(any_type_route, dtype)
     a = np.ones((2, 14336), resolve(dtype))
     a[:, 7168:] = -1
     a[:, 0] = 2
@@ -93,12 +84,6 @@ def test_worked_int32_example(any_type_route):
         [426, 484, 542, 600],
     ]
     assert any_type_route.matmul(a, a).tolist() == expected
-
-
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_complex_on_the_cpu(rng, dtype):
-    a, b, c = (sample(rng, dtype, *shape) for shape in ((5, 9), (9, 6), (5, 6)))
-    assert_product(tm.gemm(a, b, c.copy(), alpha=1j, beta=2 - 1j), a, b, 1j, 2 - 1j, c)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,14 @@ def magnitude_bits(low: int, high: int) -> int:
     return max((~low).bit_length() if low < 0 else 0, max(high, 0).bit_length(), 1)
 
 
+def signed_bytes(low: int, high: int) -> int:
+    """How many digits from -128 to 127, in base 256, it takes to write all of low..high."""
+    count, ones = 1, 1
+    while low < -128 * ones or high > 127 * ones:
+        count, ones = count + 1, ones << 8 | 1
+    return count
+
+
 @cache
 def scheme(a_bits: int, b_bits: int, room: int, kept_bits: int | None) -> Scheme:
     """The fewest products in which two limbs' widths add up to `room` bits at most.

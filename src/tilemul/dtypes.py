@@ -44,6 +44,11 @@ def kind(dtype: DType) -> int:
     return _KINDS[dtype.name]
 
 
+def real_type(dtype: DType) -> DType:
+    """Of a complex type's parts. Any other type is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
 def promote(x: DType, y: DType) -> DType:
     """NumPy's promotion. bfloat16 holds 8-bit integers, and else promotes as float32 does."""
     if y.name == "bfloat16":

@@ -38,6 +38,12 @@ class Operand:
     def moved(self, elements: int) -> "Operand":
         return replace(self, offset=self.offset + elements * self.dtype.itemsize)
 
+    def viewed_as(self, dtype: DType) -> "Operand":
+        """The first bytes of each element, as a type that is no longer."""
+        scale = self.dtype.itemsize // dtype.itemsize
+        batch, row, column = (scale * s for s in self.batch), scale * self.row, scale * self.column
+        return replace(self, dtype=dtype, batch=tuple(batch), row=row, column=column)
+
     def stored_bytes(self, batch: Shape, rows: int, columns: int) -> int:
         shape = stored_shape((*batch, rows, columns), (*self.batch, self.row, self.column))
         return math.prod(shape) * self.dtype.itemsize
@@ -140,6 +146,7 @@ class Product(_Work):
         types = f"{self.a.dtype} @ {self.b.dtype} -> {self.c.dtype}"
         sums = f"summed in {self.sum_dtype}, precision {self.precision}"
         sums = f"modulo {self.modulus}" if self.modulus else sums
+        sums += ", batch-invariant" if self.batch_invariant else ""
         return f"{self._sizes(self.m, self.k, self.n)}, {types}, {sums}"
 
 

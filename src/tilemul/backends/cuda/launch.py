@@ -5,17 +5,19 @@ Parameters with upper-case names are compiled in. Triton 3.6 loses a constexpr t
 tuples deep.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import triton.language as tl
 
-from ...layout import DType, round_up
-from ...problem import Problem, Slot
+from ...layout import DType, Shape, dense_strides, round_up
+from ...problem import Operand, Problem, Slot
 from .gpu import Gpu
 
 LAUNCH_SECONDS = 4e-6
+SEGMENT_STEP = 64  # segments of a sum are multiples of this, which keeps their loads aligned
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,18 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Factor:
-    """alpha or beta."""
+    """alpha or beta, or one part of it."""
 
     slot: Slot
     dtype: DType
+    part: str = "real"
+
+
+class Int64(int):
+    """64 bits, whatever the value, so that all values share a variant."""
+
+    def __new__(cls, value: int) -> "Int64":
+        return super().__new__(cls, value - (value >> 63 << 64))
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,11 @@ class Scratch:
         self.size += round_up(count * dtype.itemsize, 256)
         return pointer
 
+    def take_matrices(self, shape: Shape, dtype: DType) -> Operand:
+        start = self.take(math.prod(shape), dtype)
+        *batch, row, column = dense_strides(shape)
+        return Operand(Slot.SCRATCH, dtype, tuple(batch), row, column, offset=start.offset)
+
 
 class Route(NamedTuple):
     """One way in which a kernel could do a problem."""
@@ -109,6 +124,7 @@ class Route(NamedTuple):
     launches: Callable[[Any, Scratch], list[Launch]]
     segments: int = 1  # cut the sum into this many, to have work for every multiprocessor
     applies_factors: bool = True  # alpha and beta; if not, a further pass applies them
+    segment_step: int = SEGMENT_STEP
 
 
 class Steps(NamedTuple):
@@ -162,7 +178,7 @@ def type_name(dtype: DType) -> str:
 
 def integer_type(value: int) -> str:
     """Kernels round sizes up to tiles, so 32 bits serve only with room to spare."""
-    return "i32" if abs(value) <= 1 << 30 else "i64"
+    return "i32" if abs(value) <= 1 << 30 and not isinstance(value, Int64) else "i64"
 
 
 def element_type(dtype: DType) -> Any:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from ... import inplace
-from ...layout import dense_strides
 from ...problem import Copy, InPlace, Operand, Slot
 from .gpu import Gpu
 from .kernels import (
@@ -44,8 +43,7 @@ def plan(p: Copy | InPlace, gpu: Gpu, kernel: str | None, thrift: int = 0) -> St
 
 
 def _through_scratch(p: Copy, gpu: Gpu, kernel: str | None) -> Steps:
-    *batch, row, column = dense_strides((*p.batch, p.m, p.n))
-    held = Operand(Slot.SCRATCH, p.c.dtype, tuple(batch), row, column)
+    held = Scratch().take_matrices((*p.batch, p.m, p.n), p.c.dtype)
     there = plan(replace(p, c=held, aliased=False), gpu, kernel)
     back = plan(replace(p, a=held, aliased=False, conj=False).simplified(), gpu, None)
     launches = there.launches + back.launches

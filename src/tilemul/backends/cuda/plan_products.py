@@ -1,19 +1,42 @@
 """The planner for products."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from ...layout import ceil_div, dense_strides, round_up
-from ...problem import Operand, Product, Slot
+from ...problem import Product
+from . import plan_complex, staging
 from .gpu import Gpu
 from .kernels import combine, fma, shared, shuffle, split, stream, tiny
-from .kernels.tiles import SEGMENT_STEP, accumulator
-from .launch import LAUNCH_SECONDS, Launch, Route, Scratch, Steps, offers
+from .launch import Route, Scratch, Steps, offers
+
+Routes = Callable[[Product, Gpu], Iterator[Route]]
+
+
+def _imported(module: str) -> Any:
+    """For kernels that float32 never needs: importing them is much of a first call's time."""
+    return importlib.import_module(module, __package__)
+
+
+def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
+    if p.sum_dtype.kind in "biu" or fma.takes_halves(p):
+        yield from getattr(_imported(".plan_planes"), name)(p, gpu)
+
+
+def _plain(p: Product, gpu: Gpu) -> Iterator[Route]:
+    if p.modulus or p.c.dtype.kind == "c":
+        yield from _imported(".kernels.plain").routes(p, gpu)
+
 
 # Each kernel lists its routes for a problem, and none if it does not take that problem.
-KERNELS: dict[str, Callable[[Product, Gpu], Iterator[Route]]] = {
+KERNELS: dict[str, Routes] = {
     "fma": fma.routes,
     "mma": fma.half_routes,
+    "plain": _plain,
+    "planes": partial(_planes, "routes"),
+    "planes-portable": partial(_planes, "portable_routes"),
     "shared": shared.routes,
     "shuffle": shuffle.routes,
     "split": split.routes,
@@ -21,87 +44,63 @@ KERNELS: dict[str, Callable[[Product, Gpu], Iterator[Route]]] = {
     "stream": stream.routes,
     "tiny": tiny.routes,
 }
+_MODULAR = ("plain", "planes", "planes-portable")
 
 SPARE_BYTES = 32 << 20
-_PANEL_STEP = 256  # a multiple of every tile, so that panels change no bit of the result
-_MOST_PROGRAMS = 2**31 - 1
 
 
 def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
-    if problem.c.dtype.kind == "c" or problem.modulus:
-        raise TypeError(f"the cuda back end has no complex or modular products: {problem}")
-    if problem.k == 0:  # no kernel has anything to sum, and this one stores its zeros for any type
+    if problem.k == 0:  # no kernel has anything to sum, and this one stores zeros of any type
+        plain = _imported(".kernels.plain")
+        if problem.c.dtype.kind == "c":
+            return Steps(
+                kernel or "plain", 0.0, 0, plain.launches(plain.TILINGS[0], problem, Scratch())
+            )
         return Steps(kernel or "shared", 0.0, 0, shared.launches(problem, Scratch()))
 
-    def seconds(route: Route) -> float:
-        return route.seconds + _staging_seconds(problem, route, gpu)
-
-    name, route = min(offers(KERNELS, problem, gpu, kernel), key=lambda offer: seconds(offer[1]))
-    scratch = Scratch()
-    work, last = problem, []
-    if _needs_staging(problem, route):
-        work = _staged(problem, route.segments, scratch)
-        last = [combine.launch(work, problem)]
-    budget = (problem.input_bytes * 3 // 2 + SPARE_BYTES) >> 3 * thrift
-    panels = list(_in_panels(work, route, scratch.size, budget))
-    steps = [launch for launches, _ in panels for launch in launches] + last
-    return Steps(name, seconds(route), max(end for _, end in panels), steps)
-
-
-def _needs_staging(product: Product, route: Route) -> bool:
-    has_factors = product.scales or product.adds
-    return product.aliased or route.segments > 1 or (has_factors and not route.applies_factors)
+    ranked = sorted(
+        (
+            (name, route._replace(seconds=route.seconds + _staging_seconds(problem, route, gpu)))
+            for name, route in offers(_kernels_for(problem), problem, gpu, kernel)
+            if route.segments == 1 or not problem.batch_invariant
+        ),
+        key=lambda offer: offer[1].seconds,
+    )
+    # Panels cannot cut along k, so a route that packs a few long lines may not fit.
+    for name, route in ranked:
+        steps, fits = _steps(problem, name, route, 0)
+        if fits:
+            return _steps(problem, name, route, thrift)[0] if thrift else steps
+    return _steps(problem, *ranked[0], thrift)[0]
 
 
-def _staging_seconds(product: Product, route: Route, gpu: Gpu) -> float:
+def _kernels_for(p: Product) -> dict[str, Routes]:
+    names = ("fma",) if p.batch_invariant else _MODULAR if p.modulus else KERNELS
+    found = {name: KERNELS[name] for name in names}
+    if p.c.dtype.kind == "c":
+        return {
+            name: routes if name == "plain" else partial(plan_complex.routes, routes)
+            for name, routes in found.items()
+        }
+    return found
+
+
+def _staging_seconds(p: Product, route: Route, gpu: Gpu) -> float:
     # An overlap costs every route the same, and must not change which one sums.
-    if not _needs_staging(replace(product, aliased=False), route):
-        return 0.0
-    return LAUNCH_SECONDS + 2 * route.segments * product.result_bytes / gpu.bytes_per_second
+    is_staged = staging.is_needed(replace(p, aliased=False), route)
+    return staging.seconds(p, route.segments, gpu) if is_staged else 0.0
 
 
-def _staged(p: Product, segments: int, scratch: Scratch) -> Product:
-    """The product into scratch, without alpha and beta, and with a result for each segment."""
-    if segments > 1:
-        depth = round_up(ceil_div(p.k, segments), SEGMENT_STEP)
-        a = replace(p.a, batch=(*p.a.batch, depth * p.a.column))
-        b = replace(p.b, batch=(*p.b.batch, depth * p.b.row))
-        p = replace(p, batch=(*p.batch, ceil_div(p.k, depth)), k=depth, whole_k=p.k, a=a, b=b)
-    dtype = accumulator(p) if segments > 1 or p.scales or p.adds else p.c.dtype
-    start = scratch.take(p.matrices * p.m * p.n, dtype)
-    *batch, row, column = dense_strides((*p.batch, p.m, p.n))
-    c = Operand(Slot.SCRATCH, dtype, tuple(batch), row, column, offset=start.offset)
-    return replace(p, c=c, scales=False, adds=False, aliased=False)
-
-
-def _in_panels(
-    product: Product, route: Route, start: int, budget: int
-) -> Iterator[tuple[list[Launch], int]]:
-    """Each panel's launches and where its scratch ends. Panels take turns with the same memory."""
-    scratch = Scratch(start)
-    launches = route.launches(product, scratch)
-    fits = scratch.size - start <= budget and all(x.programs <= _MOST_PROGRAMS for x in launches)
-    halves = () if fits else _halves(product)
-    for half in halves:
-        yield from _in_panels(half, route, start, budget)
-    if not halves:
-        yield launches, scratch.size
-
-
-def _halves(p: Product) -> tuple[Product, ...]:
-    whole_axes = len(p.batch) - (p.whole_k is not None)
-    for axis, size in enumerate(p.batch[:whole_axes]):
-        if size > 1:
-            half = size // 2
-            a, b, c = (x.moved(half * x.batch[axis]) for x in (p.a, p.b, p.c))
-            first, second = (
-                (*p.batch[:axis], n, *p.batch[axis + 1 :]) for n in (half, size - half)
-            )
-            return replace(p, batch=first), replace(p, batch=second, a=a, b=b, c=c)
-    if p.n > p.m:
-        return tuple(half.T for half in _halves(p.T))
-    half = round_up(p.m // 2, _PANEL_STEP)
-    if not 0 < half < p.m:
-        return ()
-    a, c = p.a.moved(half * p.a.row), p.c.moved(half * p.c.row)
-    return replace(p, m=half), replace(p, m=p.m - half, a=a, c=c)
+def _steps(p: Product, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:
+    """The route's launches, and whether their scratch keeps to its budget."""
+    scratch, budget = Scratch(), p.input_bytes * 3 // 2 + SPARE_BYTES
+    work, last = p, []
+    if staging.is_needed(p, route):
+        work = staging.staged(p, route, scratch)
+        last = [combine.launch(work, p)]
+    elif p.c.dtype.kind == "c":  # its real products are partial sums
+        budget += p.result_bytes
+    panels = list(staging.in_panels(work, route, scratch.size, budget >> 3 * thrift))
+    launches = [launch for launches, _ in panels for launch in launches] + last
+    end = max(end for _, end in panels)
+    return Steps(name, route.seconds, end, launches), end - scratch.size <= budget

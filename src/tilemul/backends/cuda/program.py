@@ -82,7 +82,9 @@ class Bound:
         for cell, index in enumerate(changing + fixed):
             self._table[index] = ctypes.addressof(self._cells) + 8 * cell
         varying = [parameters[index] for index in changing]
-        self._sources = [(int(p.slot), getattr(p, "offset", 0)) for p in varying]
+        self._sources = [
+            (int(p.slot), getattr(p, "part", "real"), getattr(p, "offset", 0)) for p in varying
+        ]
         self._pack = struct.Struct("<" + "".join(map(_cell_format, varying))).pack_into
         self._maps = [
             (i, _MapEncoder(p)) for i, p in enumerate(parameters) if isinstance(p, TileMap)
@@ -94,7 +96,8 @@ class Bound:
         self.parameters = ctypes.addressof(self._table)
 
     def fill(self, values: Sequence[Any]) -> None:
-        self._pack(self._cells, 0, *[values[slot] + offset for slot, offset in self._sources])
+        numbers = [getattr(values[slot], part) + offset for slot, part, offset in self._sources]
+        self._pack(self._cells, 0, *numbers)
         for index, encoder in self._maps:
             self._table[index] = encoder(values)
 

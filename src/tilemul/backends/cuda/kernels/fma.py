@@ -3,6 +3,7 @@
 A program owns one tile of the result, and each thread a block of it in registers. Slabs of a and b
 pass through shared memory, loaded a few steps ahead. float32 takes plain multiply-adds. The same
 loop runs on the tensor cores for half types (the kernel "mma"), and for float64 where they take it.
+Other operands are converted as they are loaded.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import triton.language as tl
 
 from ....problem import Product
 from ..gpu import Gpu
-from ..launch import Launch, Route, Scratch
+from ..launch import Launch, Route, Scratch, element_type
 from .costs import Pace, tiled_routes
 from .tiles import (
     Factors,
@@ -41,6 +42,7 @@ def fma_product(
     segments: Segments,
     factors: Factors,
     SUM: tl.constexpr,
+    TERM: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
@@ -55,8 +57,8 @@ def fma_product(
     b_at = addresses(matrix_start(b, batch, index), b, columns, k[:, None])
     total = tl.zeros((ROWS, COLUMNS), SUM)
     for done in range(0, depth, STEP):
-        left = tl.load(a_at, (rows < a.rows) & (k < depth - done)[None, :], 0)
-        right = tl.load(b_at, (k < depth - done)[:, None] & (columns < b.rows), 0)
+        left = tl.load(a_at, (rows < a.rows) & (k < depth - done)[None, :], 0).to(TERM)
+        right = tl.load(b_at, (k < depth - done)[:, None] & (columns < b.rows), 0).to(TERM)
         if BY_SLAB:
             # Summing each slab apart cuts the error. Written as `+`, Triton would undo it.
             total = tl.fma(tl.dot(left, right, input_precision="ieee"), 1.0, total)
@@ -118,6 +120,7 @@ def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
         warps=tile.warps,
         stages=tile.stages,
         **product_arguments(p),
+        TERM=element_type(p.a.dtype if tile in HALF_TILES else p.sum_dtype),
         ROWS=tile.rows,
         COLUMNS=tile.columns,
         STEP=tile.step,
@@ -139,16 +142,24 @@ def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], handicap: float) -> I
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    if p.a.dtype == p.b.dtype == p.sum_dtype == "float32":
+    if p.sum_dtype == "float32" and not takes_halves(p):
         # With b's columns along memory, a warp's reads of shared memory fall on one bank.
-        yield from _routes(p, gpu, FLOAT32_TILES, 0.3 if input_views(p)[1].row_major.value else 1)
-    elif p.a.dtype == p.b.dtype == "float64":
-        yield from _routes(p, gpu, FLOAT64_TILES, 1)
+        handicap = 0.3 if input_views(p)[1].row_major.value else 1
+        # Whatever their shape, tiles like these add one term after another.
+        in_order = tuple(x for x in FLOAT32_TILES if x.step == 16 and not x.by_slab)
+        yield from _routes(p, gpu, in_order if p.batch_invariant else FLOAT32_TILES, handicap)
+    elif p.sum_dtype == "float64":
+        yield from _routes(p, gpu, FLOAT64_TILES[-1:] if p.batch_invariant else FLOAT64_TILES, 1)
+
+
+def takes_halves(p: Product) -> bool:
+    """Whether tensor cores may multiply the operands as they are. Only a result of a half type
+    hides what they cut off."""
+    halves = p.a.dtype == p.b.dtype and p.a.dtype.name in ("float16", "bfloat16")
+    hidden = p.precision == "tf32" or (p.precision == "auto" and p.c.dtype.itemsize == 2)
+    return halves and hidden and p.sum_dtype == "float32" and not p.batch_invariant
 
 
 def half_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    halves = p.a.dtype == p.b.dtype and p.a.dtype.name in ("float16", "bfloat16")
-    if halves and p.sum_dtype == "float32" and p.precision != "ieee":
-        # A result of a half type hides what the tensor cores cut off in a long slab.
-        tiles = [x for x in HALF_TILES if p.c.dtype.itemsize == 2 or x.step == 16]
-        yield from _routes(p, gpu, tuple(tiles), 1)
+    if takes_halves(p):
+        yield from _routes(p, gpu, HALF_TILES, gpu.tensor_rate / gpu.fma_rate / 16)

@@ -1,12 +1,7 @@
 """The product of packed planes on Hopper's tensor cores, in Gluon. pipeline.py has the arithmetic.
 
-One program stays on each multiprocessor and takes tile after tile. Its warps have roles:
-
-    fetcher (1 warp)  --TMA-->  ring of stages in shared memory  -->  multipliers (4 warps each)
-                      <-- free --                               -- full -->
-
-Each multiplier owns 64 rows of the tile. It adds a block of `high high` to its total while the
-cross products run, and it stores its rows while the other multiplier has the tensor cores.
+ring.py has the roles. A multiplier adds a block of `high high` to its total while the cross
+products run.
 """
 
 from typing import Any, NamedTuple
@@ -23,22 +18,26 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from ....problem import Product
 from ..launch import Launch, TileMap
-from .layouts import indices, wait_for_warps
+from .layouts import indices
 from .pack import BLOCK, LOW_SCALE, PEAKED, Packed, note, width
 from .pipeline import SHORT_SPAN, store_tile
+from .ring import (
+    SHARE,
+    advance,
+    claim,
+    load_tile,
+    make_ring,
+    play_roles,
+    release_previous,
+    sum_stages,
+)
 from .tiles import View, batch_offset, count_tiles, is_wide, locate_tile, view
 
-# Triton renamed this after 3.6.
-load_tile = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
-
-SHARE = gl.constexpr(64)  # rows for each multiplier
 ALONG_ROWS = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))
 RING_BYTES = 224 << 10
 
 
 class Work(NamedTuple):
-    a: Any
-    b: Any
     batch: Any
     tiles: Any
     blocks: Any  # along the sum
@@ -48,44 +47,24 @@ class Work(NamedTuple):
 
 
 @gluon.jit
-def fetch(
-    work: Work, c: View, ring: gl.tuple, a_map: tma.tensor_descriptor, b_map: tma.tensor_descriptor
-) -> None:
-    a_tiles, b_tiles, full, free = ring
-    STAGES: gl.constexpr = full.shape[0]
+def fetch(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, maps: gl.tuple) -> None:
+    a_tiles, b_tiles = ring[0], ring[1]
     COLUMNS: gl.constexpr = b_tiles.shape[1]
-    STAGE_BYTES: gl.constexpr = work.slices * (
-        work.multipliers * a_map.block_type.nbytes + b_map.block_type.nbytes
-    )
     stage, lap = 0, 0
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
         index, row, column = locate_tile(tile, c, SHARE * work.multipliers, COLUMNS)
         # Past the edge come another matrix's lines, or zeros. Their results are dropped.
-        a_line = (batch_offset(index, work.batch, work.a.batch) + row).to(gl.int32)
-        b_line = (batch_offset(index, work.batch, work.b.batch) + column).to(gl.int32)
+        a_line = (batch_offset(index, work.batch, a.batch) + row).to(gl.int32)
+        b_line = (batch_offset(index, work.batch, b.batch) + column).to(gl.int32)
         for block in range(work.blocks):
-            mbarrier.wait(free.index(stage), lap ^ 1)
-            arrived = full.index(stage)
-            mbarrier.expect(arrived, STAGE_BYTES)
+            arrived = claim(ring, stage, lap, maps)
             for part in gl.static_range(work.slices):
                 plane, k = stage * work.slices + part, (block * work.slices + part) * BLOCK
-                load_tile(b_map, [b_line, k], arrived, b_tiles.index(plane))
+                load_tile(maps[1], [b_line, k], arrived, b_tiles.index(plane))
                 for who in gl.static_range(work.multipliers):
                     target = a_tiles.index(plane * work.multipliers + who)
-                    load_tile(a_map, [a_line + who * SHARE, k], arrived, target)
-            stage, lap = advance(stage, lap, STAGES)
-
-
-@gluon.jit
-def advance(stage: gl.tensor, lap: gl.tensor, STAGES: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
-    wraps = stage == STAGES - 1
-    return gl.where(wraps, 0, stage + 1), gl.where(wraps, lap ^ 1, lap)
-
-
-@gluon.jit
-def release_previous(free: gl.shared_memory_descriptor, stage: gl.tensor, held: gl.tensor) -> None:
-    wait_for_warps()  # one thread arrives for all
-    mbarrier.arrive(free.index(gl.where(stage == 0, free.shape[0], stage) - 1), pred=held)
+                    load_tile(maps[0], [a_line + who * SHARE, k], arrived, target)
+            stage, lap = advance(ring, stage, lap)
 
 
 @gluon.jit
@@ -116,54 +95,50 @@ def sum_blocks(
         plane = stage * work.slices
         a_highs = a_tiles.index(plane * work.multipliers + WHO)
         b_highs = b_tiles.index(plane).permute((1, 0))
-        if work.slices == 1:
-            running = warpgroup_mma(a_highs, b_highs, running, is_async=True)
-            warpgroup_mma_wait(1, deps=[running])
-            release_previous(free, stage, block > 0)
-        else:
-            a_lows = a_tiles.index((plane + 1) * work.multipliers + WHO)
-            b_lows = b_tiles.index(plane + 1).permute((1, 0))
-            for k in gl.static_range(0, BLOCK, SPAN):
-                a_high, b_high = a_highs.slice(k, SPAN, 1), b_highs.slice(k, SPAN, 0)
-                issued = warpgroup_mma(a_high, b_high, leading, use_acc=False, is_async=True)
-                running = warpgroup_mma(a_lows.slice(k, SPAN, 1), b_high, running, is_async=True)
-                running = warpgroup_mma(a_high, b_lows.slice(k, SPAN, 0), running, is_async=True)
-                leading = warpgroup_mma_wait(2, deps=[issued])
-                if k == 0:
-                    release_previous(free, stage, block > 0)
-                total = add_now(total, leading)
-        stage, lap = advance(stage, lap, full.shape[0])
+        a_lows = a_tiles.index((plane + 1) * work.multipliers + WHO)
+        b_lows = b_tiles.index(plane + 1).permute((1, 0))
+        for k in gl.static_range(0, BLOCK, SPAN):
+            a_high, b_high = a_highs.slice(k, SPAN, 1), b_highs.slice(k, SPAN, 0)
+            issued = warpgroup_mma(a_high, b_high, leading, use_acc=False, is_async=True)
+            running = warpgroup_mma(a_lows.slice(k, SPAN, 1), b_high, running, is_async=True)
+            running = warpgroup_mma(a_high, b_lows.slice(k, SPAN, 0), running, is_async=True)
+            leading = warpgroup_mma_wait(2, deps=[issued])
+            if k == 0:
+                release_previous(free, stage, block > 0)
+            total = add_now(total, leading)
+        stage, lap = advance(ring, stage, lap)
     inner = warpgroup_mma_wait(0, deps=[running])
     release_previous(free, stage, True)
-    return inner if work.slices == 1 else total + inner * (1 / LOW_SCALE), stage, lap
+    return total + inner * (1 / LOW_SCALE), stage, lap
 
 
 @gluon.jit
-def peaked_lines(work: Work, c: View, tile: gl.tensor, WHO: gl.constexpr) -> gl.tensor:
+def peaked_lines(
+    work: Work, a: Packed, b: Packed, c: View, tile: gl.tensor, WHO: gl.constexpr
+) -> gl.tensor:
     """The PEAKED notes of a multiplier's rows and columns, spread over its threads."""
     index, row, column = locate_tile(tile, c, SHARE * work.multipliers, 2 * SHARE)
     threads = gl.arange(0, 2 * SHARE, gl.BlockedLayout([1], [32], [4], [0]))
     rows, columns = row + WHO * SHARE + threads % SHARE, column + threads
-    a_lines = batch_offset(index, work.batch, work.a.batch) + rows
-    b_lines = batch_offset(index, work.batch, work.b.batch) + columns
-    found = gl.load(note(work.a, PEAKED, a_lines), (tile < work.tiles) & (rows < c.rows), 0)
-    return found | gl.load(
-        note(work.b, PEAKED, b_lines), (tile < work.tiles) & (columns < c.columns), 0
-    )
+    a_lines = batch_offset(index, work.batch, a.batch) + rows
+    b_lines = batch_offset(index, work.batch, b.batch) + columns
+    found = gl.load(note(a, PEAKED, a_lines), (tile < work.tiles) & (rows < c.rows), 0)
+    return found | gl.load(note(b, PEAKED, b_lines), (tile < work.tiles) & (columns < c.columns), 0)
 
 
 @gluon.jit
-def multiply(work: Work, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
+def multiply(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
     COLUMNS: gl.constexpr = ring[1].shape[1]
     LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, COLUMNS, 16])
     stage, lap = 0, 0
-    peaked = peaked_lines(work, c, gl.program_id(0), WHO)
+    peaked = peaked_lines(work, a, b, c, gl.program_id(0), WHO)
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
         if work.slices == 1:
-            total, stage, lap = sum_blocks(work, ring, stage, lap, WHO, BLOCK, LAYOUT)
+            total = gl.zeros((SHARE, COLUMNS), gl.float32, LAYOUT)
+            total, stage, lap = sum_stages(total, work.blocks, ring, stage, lap, WHO)
         else:
             careful = gl.max(peaked) > 0  # the short span costs 8%, so only those who need it pay
-            peaked = peaked_lines(work, c, tile + gl.num_programs(0), WHO)
+            peaked = peaked_lines(work, a, b, c, tile + gl.num_programs(0), WHO)
             if careful:
                 total, stage, lap = sum_blocks(work, ring, stage, lap, WHO, SHORT_SPAN, LAYOUT)
             else:
@@ -175,44 +150,21 @@ def multiply(work: Work, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
         rows = row + WHO * SHARE + indices(SHARE, 0, STORED)
         columns = column + indices(COLUMNS, 1, STORED)
         total = gl.convert_layout(total, STORED)
-        store_tile(total, work.a, work.b, c, work.batch, index, rows, columns)
+        store_tile(total, a, b, c, work.batch, index, rows, columns)
 
 
 @gluon.jit
 def multiply_planes_hopper(
     work: Work,
+    a: Packed,
+    b: Packed,
     c: View,
     a_map: tma.tensor_descriptor,
     b_map: tma.tensor_descriptor,
     STAGES: gl.constexpr,
 ) -> None:
-    PLANES: gl.constexpr = STAGES * work.slices
-    a_tiles = gl.allocate_shared_memory(
-        a_map.dtype, [PLANES * work.multipliers, SHARE, a_map.block_shape[1]], a_map.layout
-    )
-    b_tiles = gl.allocate_shared_memory(
-        b_map.dtype, [PLANES, b_map.block_shape[0], b_map.block_shape[1]], b_map.layout
-    )
-    full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    free = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    for stage in gl.static_range(STAGES):
-        mbarrier.init(full.index(stage), count=1)
-        mbarrier.init(free.index(stage), count=work.multipliers)
-    ring = (a_tiles, b_tiles, full, free)
-    if work.multipliers == 1:
-        gl.warp_specialize(
-            [(multiply, (work, c, ring, 0)), (fetch, (work, c, ring, a_map, b_map))], [1], [40]
-        )
-    else:
-        gl.warp_specialize(
-            [
-                (multiply, (work, c, ring, 0)),
-                (multiply, (work, c, ring, 1)),
-                (fetch, (work, c, ring, a_map, b_map)),
-            ],
-            [4, 1],
-            [232, 40],
-        )
+    ring = make_ring((a_map, b_map), STAGES, work.slices, work.multipliers)
+    play_roles(multiply, fetch, work, a, b, c, ring, (a_map, b_map))
 
 
 def launch(
@@ -221,21 +173,20 @@ def launch(
     tiles = count_tiles(p, rows, columns)
     line = width(p, slices)
     work = Work(
-        a,
-        b,
         p.batch,
         tiles,
         line // slices // BLOCK.value,
         gl.constexpr(slices),
         gl.constexpr(rows // SHARE.value),
-        gl.constexpr(
-            slices == 1 or is_wide(view(p.c, p.m, p.n))
-        ),  # one slice leaves no room to turn tiles
+        # One slice leaves no room to turn tiles.
+        gl.constexpr(slices == 1 or is_wide(view(p.c, p.m, p.n))),
     )
     return Launch.of(
         multiply_planes_hopper,
         min(tiles, processors),
         work=work,
+        a=a,
+        b=b,
         c=view(p.c, p.m, p.n),
         a_map=TileMap(a.planes, (a.lines, line), line, (SHARE.value, BLOCK.value)),
         b_map=TileMap(b.planes, (b.lines, line), line, (columns, BLOCK.value)),

@@ -45,9 +45,7 @@ def _slices(p: Product) -> int:
 def _routes(
     p: Product, gpu: Gpu, multiply: Multiplier, rows: int, columns: int, efficiency: float
 ) -> Iterator[Route]:
-    if not p.a.dtype == p.b.dtype == p.c.dtype == p.sum_dtype == "float32":
-        return
-    if p.precision == "ieee":
+    if not p.c.dtype == p.sum_dtype == "float32" or p.precision == "ieee":
         return
     products = 2 * _slices(p) - 1
     storing = 128 if is_wide(view(p.c, p.m, p.n)) else 320  # a tile, in terms of its sum

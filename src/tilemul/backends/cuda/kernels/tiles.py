@@ -6,11 +6,10 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from ....dtypes import real_type
 from ....layout import ALIGNMENT, DType, ceil_div
 from ....problem import Operand, Problem, Product, Slot
-from ..launch import Factor, Multiple, Pointer, element_type
-
-SEGMENT_STEP = 64  # segments of a sum are multiples of this, which keeps their loads aligned
+from ..launch import SEGMENT_STEP, Factor, Multiple, Pointer, element_type
 
 
 class View(NamedTuple):
@@ -75,8 +74,10 @@ def segments_of(p: Product) -> Segments:
 
 def accumulator(p: Product) -> DType:
     """The type of the registers that hold a sum. Booleans are counted."""
-    if p.sum_dtype.kind == "f":
+    if p.sum_dtype.kind in "fc":
         return p.sum_dtype
+    if p.modulus:
+        return np.dtype(np.int64)
     if p.sum_dtype.kind == "b":
         return np.dtype(np.int64 if (p.whole_k or p.k) >> 31 else np.int32)
     return p.sum_dtype if p.sum_dtype.itemsize == 8 else np.dtype(np.int32)
@@ -90,11 +91,15 @@ class Factors(NamedTuple):
 
 
 def factors_of(p: Product) -> Factors:
-    dtype, absent = accumulator(p), tl.constexpr(None)
-    return Factors(
-        Factor(Slot.ALPHA, dtype) if p.scales or p.adds else absent,
-        Factor(Slot.BETA, dtype) if p.adds else absent,
-    )
+    """A complex one is a pair."""
+    dtype = accumulator(p)
+
+    def factor(slot: Slot, is_needed: bool) -> Any:
+        if is_needed and dtype.kind == "c":
+            return tuple(Factor(slot, real_type(dtype), part) for part in ("real", "imag"))
+        return Factor(slot, dtype) if is_needed else tl.constexpr(None)
+
+    return Factors(factor(Slot.ALPHA, p.scales or p.adds), factor(Slot.BETA, p.adds))
 
 
 def product_arguments(p: Product, result_width: int | None = None) -> dict[str, Any]:

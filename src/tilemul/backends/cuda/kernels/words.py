@@ -1,7 +1,5 @@
 """What the kernels that only move data share. They see an element as one or two integers."""
 
-from dataclasses import replace
-
 import numpy as np
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -25,10 +23,7 @@ def parts(dtype: DType) -> int:
 
 def in_words(x: Operand) -> Operand:
     """The same memory as unsigned integers. A 16-byte element is the first of a pair."""
-    scale = parts(x.dtype)
-    batch = tuple(scale * stride for stride in x.batch)
-    dtype = word_type(x.dtype.itemsize)
-    return replace(x, dtype=dtype, batch=batch, row=scale * x.row, column=scale * x.column)
+    return x.viewed_as(word_type(x.dtype.itemsize))
 
 
 @gluon.jit

@@ -1,0 +1,230 @@
+"""The product of integer limbs or of half types on Hopper, in Gluon.
+
+planes.py has the arithmetic and ring.py the roles. Hopper's int32 sums wrap, so a result of up to
+32 bits stays within the tensor cores from first to last, as does a half type's short sum. That
+leaves registers for tiles twice as wide.
+"""
+
+from typing import Any, NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import tma
+
+from ....layout import ALIGNMENT
+from ....problem import Product
+from ..launch import Launch, TileMap, element_type
+from . import limbs
+from .layouts import blocked, indices
+from .modular import modulus_of, reduced
+from .planes import (
+    NOTES,
+    Planes,
+    block_of,
+    carried,
+    limbs_at,
+    limbs_in,
+    span_of,
+    term_at,
+    top_shift,
+)
+from .ring import SHARE, advance, claim, load_tile, make_ring, play_roles, sum_stages
+from .tiles import (
+    Factors,
+    Segments,
+    View,
+    accumulator,
+    batch_offset,
+    count_tiles,
+    depth_of,
+    factors_of,
+    is_wide,
+    locate_tile,
+    matrix_start,
+    segments_of,
+    tile_at,
+    view,
+    write_result,
+)
+
+_RING_BYTES = 192 << 10
+_STRIP_BYTES = 256  # of each row that a multiplier turns at once, in what the ring leaves
+
+
+class Work(NamedTuple):
+    batch: Any
+    tiles: Any
+    segment_count: Any
+    segment_depth: Any
+    alpha: Any
+    beta: Any
+    modulus: Any
+    # The rest are compiled in.
+    multipliers: Any
+    columns: Any
+    block: Any
+    span: Any  # 0 if the whole sum stays within the tensor cores
+    kept: Any
+    sum_type: Any
+    turned_type: Any
+    strip: Any  # columns that are turned and stored at once
+    stored: Any  # their layout
+
+
+@gluon.jit
+def survey(work: Work, a: Planes, b: Planes, c: View, tile: gl.tensor) -> tuple[gl.tensor, ...]:
+    """What both roles must know of a tile: its steps for each pair of limbs, and the limbs."""
+    ROWS: gl.constexpr = SHARE * work.multipliers
+    places = gl.arange(0, NOTES, gl.BlockedLayout([NOTES // 32], [32], [gl.num_warps()], [0]))
+    index, row, column = locate_tile(tile, c, ROWS, work.columns)
+    depth = depth_of(a, Segments(work.segment_count, work.segment_depth), index)
+    a_limbs = limbs_in(a, batch_offset(index, work.batch, a.batch), row, places, ROWS)
+    b_limbs = limbs_in(b, batch_offset(index, work.batch, b.batch), column, places, work.columns)
+    return gl.cdiv(depth, work.block), a_limbs, b_limbs
+
+
+@gluon.jit
+def corner(x: Planes, origin: gl.tensor, line: gl.tensor, term: gl.tensor) -> list[gl.tensor]:
+    """Past the last line come another matrix's, or zeros. Their results are dropped."""
+    if x.along_k:
+        return [origin + line, term]
+    else:
+        return [origin + term, line]
+
+
+@gluon.jit
+def fetch(work: Work, a: Planes, b: Planes, c: View, ring: gl.tuple, maps: gl.tuple) -> None:
+    segments = Segments(work.segment_count, work.segment_depth)
+    stage, lap = 0, 0
+    for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
+        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, work.columns)
+        a_origin = batch_offset(index, work.batch, a.batch).to(gl.int32)
+        b_origin = batch_offset(index, work.batch, b.batch).to(gl.int32)
+        blocks, a_limbs, b_limbs = survey(work, a, b, c, tile)
+        for shift in range(top_shift(a_limbs, b_limbs, work.kept), -1, -1):
+            first, end = limbs_at(shift, a_limbs, b_limbs)
+            for limb in range(first, end):
+                a_k = term_at(a, limb, segments, index)
+                b_k = term_at(b, shift - limb, segments, index)
+                for k in range(0, blocks * work.block, work.block):
+                    arrived = claim(ring, stage, lap, maps)
+                    at = corner(b, b_origin, column, b_k + k)
+                    load_tile(maps[1], at, arrived, ring[1].index(stage))
+                    for who in gl.static_range(work.multipliers):
+                        at = corner(a, a_origin, row + who * SHARE, a_k + k)
+                        load_tile(
+                            maps[0], at, arrived, ring[0].index(stage * work.multipliers + who)
+                        )
+                    stage, lap = advance(ring, stage, lap)
+
+
+@gluon.jit
+def store_strips(
+    total: gl.tensor, work: Work, c: View, start: gl.tensor, row: gl.tensor, column: gl.tensor
+) -> None:
+    """As the tensor cores leave them, results would be stored in parts of sectors."""
+    if total.shape[1] > work.strip:
+        HALF: gl.constexpr = total.shape[1] // 2
+        left, right = gl.split(total.reshape((SHARE, 2, HALF)).permute((0, 2, 1)))
+        store_strips(left, work, c, start, row, column)
+        store_strips(right, work, c, start, row, column + HALF)
+    else:
+        strip = gl.convert_layout(reduced(total, work.modulus).to(work.turned_type), work.stored)
+        down, across = indices(SHARE, 0, work.stored), indices(work.strip, 1, work.stored)
+        where, inside = tile_at(start, c, row, column, down, across)
+        write_result(where, strip, inside, Factors(work.alpha, work.beta))
+
+
+@gluon.jit
+def multiply(work: Work, a: Planes, b: Planes, c: View, ring: gl.tuple, WHO: gl.constexpr) -> None:
+    PART: gl.constexpr = gl.int32 if work.sum_type.is_int() else gl.float32
+    # Triton has no int8 instruction of 256 columns.
+    SHAPE: gl.constexpr = [16, 128, 32] if work.sum_type.is_int() else [16, work.columns, 16]
+    LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], SHAPE)
+    stage, lap = 0, 0
+    for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
+        blocks, a_limbs, b_limbs = survey(work, a, b, c, tile)
+        total = gl.zeros((SHARE, work.columns), work.sum_type, LAYOUT)
+        for shift in range(top_shift(a_limbs, b_limbs, work.kept), -1, -1):
+            total = carried(total, work.modulus)
+            first, end = limbs_at(shift, a_limbs, b_limbs)
+            steps = (end - first) * blocks
+            if work.span == 0:
+                total, stage, lap = sum_stages(
+                    total, steps, ring, stage, lap, WHO, a.along_k, b.along_k
+                )
+            else:
+                for left in range(steps, 0, -work.span):
+                    part, count = gl.zeros(total.shape, PART, LAYOUT), gl.minimum(left, work.span)
+                    part, stage, lap = sum_stages(
+                        part, count, ring, stage, lap, WHO, a.along_k, b.along_k
+                    )
+                    total += part.to(work.sum_type)
+        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, work.columns)
+        store_strips(total, work, c, matrix_start(c, work.batch, index), row + WHO * SHARE, column)
+
+
+@gluon.jit
+def multiply_limbs_hopper(
+    work: Work,
+    a: Planes,
+    b: Planes,
+    c: View,
+    a_map: tma.tensor_descriptor,
+    b_map: tma.tensor_descriptor,
+    STAGES: gl.constexpr,
+) -> None:
+    ring = make_ring((a_map, b_map), STAGES, 1, work.multipliers)
+    play_roles(multiply, fetch, work, a, b, c, ring, (a_map, b_map))
+
+
+def stays_inside(p: Product) -> bool:
+    if p.sum_dtype.kind == "f":
+        return p.k <= span_of(p) * block_of(p.a.dtype)
+    return accumulator(p).itemsize == 4
+
+
+def _map(p: Product, x: Planes, lines: int) -> TileMap:
+    last = sum((size - 1) * stride for size, stride in zip(p.batch, x.batch, strict=True))
+    block, pitch = block_of(x.start.dtype), x.pitch.value
+    if x.along_k.value:
+        shape = (last + x.rows, x.columns if x.limbs.value == 1 else pitch)
+        return TileMap(x.start, shape, pitch, (lines, block))
+    return TileMap(x.start, (last + x.columns, x.rows), pitch, (block, lines))
+
+
+def launch(p: Product, a: Planes, b: Planes, rows: int, columns: int, processors: int) -> Launch:
+    tiles, c, total = count_tiles(p, rows, columns), view(p.c, p.m, p.n), accumulator(p)
+    # Narrowed first, a half type takes half as long to turn.
+    turned = p.c.dtype if total.kind == "f" and not (p.scales or p.adds) else total
+    strip = min(columns, _STRIP_BYTES // turned.itemsize)
+    if not is_wide(c):
+        strip = 32  # each element has its own address, and they must fit the registers
+    own = ALIGNMENT // p.c.dtype.itemsize if is_wide(c) else 1
+    work = Work(
+        p.batch,
+        tiles,
+        *segments_of(p),
+        *factors_of(p),
+        modulus_of(p),
+        multipliers=gl.constexpr(rows // SHARE.value),
+        columns=gl.constexpr(columns),
+        block=gl.constexpr(block_of(a.start.dtype)),
+        span=gl.constexpr(0 if stays_inside(p) else span_of(p)),
+        kept=gl.constexpr(limbs.kept(p)),
+        sum_type=gl.constexpr(element_type(total)),
+        turned_type=gl.constexpr(element_type(turned)),
+        strip=gl.constexpr(strip),
+        stored=gl.constexpr(blocked((SHARE.value, strip), (1, own), (1, 0))),
+    )
+    return Launch.of(
+        multiply_limbs_hopper,
+        min(tiles, processors),
+        work=work,
+        a=a,
+        b=b,
+        c=c,
+        a_map=_map(p, a, SHARE.value),
+        b_map=_map(p, b, columns),
+        STAGES=_RING_BYTES // ((rows + columns) * 128),
+    )

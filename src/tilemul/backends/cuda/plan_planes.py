@@ -1,0 +1,161 @@
+"""Routes for integers and half types on the tensor cores.
+
+An operand is read where it lies if it can be. Else it is copied into aligned rows, by the kernels
+that transpose, or cut into limbs.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import triton.language as tl
+
+from ...layout import ALIGNMENT, Shape, ceil_div, dense_strides, round_up, stored_shape
+from ...problem import Copy, Operand, Product, Slot
+from . import plan_moves
+from .gpu import Gpu
+from .kernels import limbs, planes, planes_hopper
+from .kernels.costs import overlapped, segment_counts
+from .kernels.planes import Planes
+from .kernels.tiles import count_tiles, is_wide, view
+from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch
+
+Multiplier = Callable[[Product, Planes, Planes], Launch]
+
+_MOST_PLACES = 1 << 30  # along either side of the planes, whose coordinates take 32 bits
+
+
+class Prepared(NamedTuple):
+    planes: Planes
+    launches: list[Launch]
+    seconds: float
+
+
+class Lines(NamedTuple):
+    """An operand with its segments put together again, and what is broadcast counted once."""
+
+    x: Operand
+    batch: Shape
+    rows: int
+    terms: int
+
+
+def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    if gpu.arch != 90:
+        return portable_routes(p, gpu)
+    tiles = [(128, 256, 0.8)] * planes_hopper.stays_inside(p) + [(128, 128, 0.68), (64, 128, 0.5)]
+    launch = partial(planes_hopper.launch, processors=gpu.processors)
+    return _routes(p, gpu, {x: partial(launch, rows=x[0], columns=x[1]) for x in tiles})
+
+
+def portable_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    return _routes(p, gpu, {(planes.SIDE.value, planes.SIDE.value, 0.45): planes.launch})
+
+
+def _routes(
+    p: Product, gpu: Gpu, tiles: dict[tuple[int, int, float], Multiplier]
+) -> Iterator[Route]:
+    """`tiles` has rows, columns and the share of the tensor cores' rate that they should reach."""
+    if max(8 * p.k, p.matrices * p.m, p.matrices * p.n) > _MOST_PLACES:
+        return
+    a, b = _prepare_both(p, gpu, Scratch())
+    a_limbs, b_limbs = a.planes.limbs.value, b.planes.limbs.value
+    pairs = sum(i + j < limbs.kept(p) for i in range(a_limbs) for j in range(b_limbs))
+    block = planes.block_of(a.planes.start.dtype)
+    storing = (1 if is_wide(view(p.c, p.m, p.n)) else 2) * p.c.dtype.itemsize  # a tile, in steps
+    for (rows, columns, efficiency), multiply in tiles.items():
+        count = count_tiles(p, rows, columns)
+        step_seconds = rows * columns * 64 / (efficiency * gpu.tensor_rate)  # in any type
+        for segments in segment_counts(p, count, [gpu.processors], shortest=512):
+            steps = pairs * ceil_div(ceil_div(p.k, segments), block) + storing
+            work = ceil_div(count * segments, gpu.processors) * steps * step_seconds
+            seconds = overlapped(work, p.moved_bytes / gpu.bytes_per_second)
+            seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
+            yield Route(seconds, partial(_launches, multiply, gpu), segments, segment_step=block)
+
+
+def _launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Launch]:
+    a, b = _prepare_both(p, gpu, scratch)
+    return [*a.launches, *b.launches, multiply(p, a.planes, b.planes)]
+
+
+def _prepare_both(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Prepared, Prepared]:
+    return _prepare(p, p.a, p.m, gpu, scratch), _prepare(p, p.b.T, p.n, gpu, scratch)
+
+
+def _prepare(p: Product, x: Operand, rows: int, gpu: Gpu, scratch: Scratch) -> Prepared:
+    if p.whole_k:
+        x = replace(x, batch=(*x.batch[:-1], 0))
+    lines = Lines(x, stored_shape(p.batch, x.batch), rows, p.whole_k or p.k)
+    wraps_in_a_byte = x.dtype.name == "uint8" and limbs.kept(p) == 1
+    if x.dtype.name == "int8" or wraps_in_a_byte:
+        lines = lines._replace(x=x.viewed_as(np.dtype(np.int8)))
+    elif p.sum_dtype.kind != "f":
+        return _in_limbs(p, lines, gpu, scratch)
+    if found := _as_it_lies(lines):
+        return Prepared(found, [], 0.0)
+    ways = [True, False][: 1 + _can_lie_across_k(lines)]
+    along_k = min(ways, key=lambda way: _copied(lines, way, gpu, Scratch()).seconds)
+    return _copied(lines, along_k, gpu, scratch)
+
+
+def _can_lie_across_k(lines: Lines) -> bool:
+    """Tensor cores turn 16-bit tiles only. A last block must not run into another matrix."""
+    ends_well = math.prod(lines.batch) == 1 or lines.terms % planes.block_of(lines.x.dtype) == 0
+    return lines.x.dtype.itemsize == 2 and ends_well
+
+
+def _as_it_lies(lines: Lines) -> Planes | None:
+    x, batch, rows, terms = lines
+    along_k = x.column == 1 or terms == 1
+    pitch, length, count = (x.row, terms, rows) if along_k else (x.column, rows, terms)
+    if count == 1:
+        pitch = math.gcd(*x.batch) or round_up(length, ALIGNMENT)
+    if not (along_k or ((x.row == 1 or rows == 1) and _can_lie_across_k(lines))):
+        return None
+    if not x.aligned or x.offset % ALIGNMENT or pitch * x.dtype.itemsize % ALIGNMENT:
+        return None
+    if pitch < length or any(stride < 0 or stride % pitch for stride in x.batch):
+        return None
+    strides = tuple(stride // pitch for stride in x.batch)
+    if sum(size * stride for size, stride in zip(batch, strides, strict=True)) > _MOST_PLACES:
+        return None
+    return _planes(lines, Pointer(x.slot, x.offset, x.dtype), pitch, strides, along_k)
+
+
+def _copied(lines: Lines, along_k: bool, gpu: Gpu, scratch: Scratch) -> Prepared:
+    x, batch, rows, terms = lines
+    count, length = (rows, terms) if along_k else (terms, rows)
+    pitch = round_up(length, (128 if length > 512 else ALIGNMENT) // x.dtype.itemsize)
+    start = scratch.take(math.prod(batch) * count * pitch, x.dtype)
+    strides = _stacked(batch, count)
+    batch_strides = tuple(stride * pitch for stride in strides)
+    target = Operand(Slot.SCRATCH, x.dtype, batch_strides, pitch, 1, offset=start.offset)
+    copy = Copy(batch, rows, terms, x, target if along_k else target.T)
+    steps = plan_moves.plan(copy.simplified(), gpu, None)
+    return Prepared(_planes(lines, start, pitch, strides, along_k), steps.launches, steps.seconds)
+
+
+def _in_limbs(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:
+    x, batch, rows, terms = lines
+    launch, start, notes, shares = limbs.launch(p, x, batch, rows, terms, scratch)
+    count = limbs.count(p, x.dtype)
+    pitch = count * round_up(terms, limbs.BLOCK.value)
+    found = _planes(lines, start, pitch, _stacked(batch, rows), True)
+    found = found._replace(limbs=tl.constexpr(count), notes=notes, shares=shares)
+    moved = math.prod(batch) * round_up(rows, 8) * (terms * x.dtype.itemsize + pitch)
+    return Prepared(found, [launch], LAUNCH_SECONDS + moved / (0.7 * gpu.bytes_per_second))
+
+
+def _stacked(batch: Shape, count: int) -> Shape:
+    """The strides of matrices that follow each other, with `count` rows of memory each."""
+    return tuple(s * count * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
+
+
+def _planes(lines: Lines, start: Pointer, pitch: int, strides: Shape, along_k: bool) -> Planes:
+    hinted = Multiple(pitch, ALIGNMENT // start.dtype.itemsize)
+    compiled = map(tl.constexpr, (along_k, 1, None, None))
+    return Planes(start, hinted, strides, lines.rows, lines.terms, *compiled)
