@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import HealthCheck, settings
 from places import PLACES, skip_without, why_missing
 
 import tilemul as tm
-from tilemul.backends import cuda
+from tilemul import calls
+from tilemul.backends import cuda, webgpu
+from tilemul.backends.webgpu.plan import plan as plan_webgpu
 
 settings.register_profile(
     "seeded",
@@ -27,7 +30,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require",
         default="",
-        help="fail unless these are present: cuda, interpreter, triton, torch, cupy (with commas)",
+        help="fail unless these are present: cuda, interpreter, triton, torch, cupy, webgpu, "
+        "subgroups-N (with commas)",
     )
 
 
@@ -78,27 +82,52 @@ class Route:
         return place.get(tm.matmul(place.put(a), place.put(b), **self.options, **options))
 
 
-def routes(*kernels):
-    """The CPU, and these CUDA kernels in the interpreter and on the GPU."""
+def routes(*kernels, on_webgpu=()):
+    """The CPU, these CUDA kernels in the interpreter and on the GPU, and those `on_webgpu`."""
     pairs = [("numpy", None)]
     pairs += [("interpreter", kernel) for kernel in kernels if kernel not in GPU_ONLY]
     pairs += [("cupy" if not why_missing("cupy") else "torch-cuda", kernel) for kernel in kernels]
+    return fixture_over(pairs + [("webgpu", kernel) for kernel in on_webgpu])
+
+
+def fixture_over(pairs):
+    """A fixture of the Route for each place's name and kernel."""
 
     @pytest.fixture(params=pairs, ids=lambda pair: f"{pair[0]}-{pair[1] or 'auto'}")
     def fixture(request, monkeypatch):
         name, kernel = request.param
+        if (name, kernel) == ("webgpu", "shuffle"):
+            skip_without("subgroups")
         return Route(enter(name, monkeypatch), kernel)
 
     return fixture
 
 
 GPU_ONLY = {"split"}  # in the interpreter, it is split-portable
-float32_route = routes(None, "fma", "shared", "shuffle", "split", "split-portable")
+float32_route = routes(
+    None, "fma", "shared", "shuffle", "split", "split-portable", on_webgpu=("shared", "shuffle")
+)
 any_type_route = routes(None, "shared")
 skinny_route = routes("stream")
 tiny_route = routes("tiny")
-named_route = routes("shared", "shuffle")
-transpose_route = routes(None, "shared", "realign", "gather")
+named_route = routes("shared", "shuffle", on_webgpu=("shared", "shuffle"))
+transpose_route = routes(None, "shared", "realign", "gather", on_webgpu=("shared", "gather"))
+
+
+@pytest.fixture
+def pretend():
+    """Changes what the WebGPU planner is told of the adapter, and forgets what it has planned."""
+    skip_without("webgpu")
+    device = webgpu.device()
+    real = device.adapter
+
+    def change(**facts):
+        device.adapter = replace(real, **facts)
+        calls._prepare.cache_clear()
+        plan_webgpu.cache_clear()
+
+    yield change
+    change()
 
 
 @pytest.fixture

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 from tilemul import dtypes
-from tilemul.backends import cuda
+from tilemul.backends import cuda, webgpu
+from tilemul.frameworks import FRAMEWORKS
+from tilemul.frameworks.webgpu import FRAMEWORK as WEBGPU
+from tilemul.layout import Layout
 
 
 @cache
@@ -20,6 +23,18 @@ def why_missing(need):
         except RuntimeError as error:
             return str(error)
         return None
+    if need == "webgpu":
+        try:
+            webgpu.device()
+        except RuntimeError as error:
+            return str(error)
+        return None
+    if need.startswith("subgroups"):  # of any size, or as in subgroups-16
+        if why_missing("webgpu"):
+            return why_missing("webgpu")
+        lanes = webgpu.device().subgroup_size
+        found = lanes and need in ("subgroups", f"subgroups-{lanes}")
+        return None if found else f"the adapter's subgroups have {lanes or 'no'} lanes"
     if need == "interpreter":
         if not why_missing("cuda"):
             return "kernels run on the GPU here, not in the interpreter"
@@ -122,6 +137,27 @@ class CupyPlace(Place):
         return cupy.ndarray(shape, buffer.dtype, start, [s * size for s in strides])
 
 
+class AdapterPlace(Place):
+    """The arrays behind a Matrix on the WebGPU adapter."""
+
+    on_device = True
+
+    def put(self, array):
+        return WEBGPU.from_host(array, 0)
+
+    def get(self, array):
+        if array.layout.is_dense:
+            return WEBGPU.as_numpy(array)
+        raw = array._replace(
+            offset=0, layout=Layout.dense((array.memory.buffer.size,), np.dtype("u1"))
+        )
+        return FRAMEWORKS[np.ndarray].view(WEBGPU.as_numpy(raw), array.layout, array.offset)
+
+    def view(self, buffer, shape, strides, offset=0):
+        layout = Layout(tuple(shape), tuple(strides), buffer.dtype)
+        return WEBGPU.view(buffer, layout, offset * buffer.dtype.itemsize)
+
+
 PLACES = {
     place.name: place
     for place in (
@@ -132,6 +168,8 @@ PLACES = {
         Place("numpy-cuda", "cuda", "cuda"),
         TorchPlace("torch-cuda", "cuda", "cuda", "torch"),
         CupyPlace("cupy", "cuda", "cuda", "cupy"),
+        Place("numpy-webgpu", "webgpu", "webgpu"),
+        AdapterPlace("webgpu", "webgpu", "webgpu"),
     )
 }
 

@@ -69,7 +69,8 @@ def test_beta_zero_never_reads_c(float32_route, rng):
 
 def test_out_may_be_an_input(float32_route):
     place = float32_route.place
-    n = 140 if place.interpreted else 999
+    is_slow = (place.name, float32_route.kernel) == ("webgpu", "shuffle")
+    n = 140 if place.interpreted or is_slow else 999
     a = place.put(np.ones((2, n, n), np.float32))
     tm.matmul(a, a, out=a, **float32_route.options)
     assert (place.get(a) == n).all()
@@ -101,7 +102,7 @@ def test_operands_may_be_broadcast_views(place, rng):
     assert_product(place.get(c), np.broadcast_to(row, (2, 4, 70)), b)
 
 
-@pytest.mark.parametrize("name", ["numpy", "numpy-interpreter", "numpy-cuda"])
+@pytest.mark.parametrize("name", ["numpy", "numpy-interpreter", "numpy-cuda", "numpy-webgpu"])
 @pytest.mark.parametrize("form", ["big-endian", "read-only", "Fortran", "field", "reversed"])
 def test_odd_host_arrays_give_the_same_result(monkeypatch, rng, name, form):
     from conftest import enter

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from . import backends, dtypes, frameworks
-from .backends import cuda
+from .backends import cuda, webgpu
 from .frameworks import FRAMEWORKS, Framework, Signature
+from .frameworks.webgpu import BUFFER_SPACING
 from .layout import Layout, overlaps_itself
-from .problem import Plan, Product
+from .problem import Plan, Product, Slot
 from .rules import Request
 
 Factors = tuple[Any, Any]  # alpha and beta
@@ -87,7 +88,13 @@ def _prepare(request: Request, has_out: bool, *signatures: Signature) -> "Call":
     backends.check_name(request.backend)
     if device is None:
         return HostCall(request, framework, layouts, out)
-    return DeviceCall(request, framework, layouts, out, device)
+    if request.backend not in (None, framework.backend):
+        raise ValueError(
+            f"backend={request.backend!r} cannot work on arrays on {framework.backend}:{device}, "
+            "and device arrays are never copied through the host"
+        )
+    kind = AdapterCall if framework.backend == "webgpu" else DeviceCall
+    return kind(request, framework, layouts, out, device)
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU
@@ -167,11 +174,6 @@ class DeviceCall(Call):
         device: int,
     ) -> None:
         super().__init__(request, framework, inputs, out, device)
-        if request.backend not in (None, "cuda"):
-            raise ValueError(
-                f"backend={request.backend!r} cannot work on arrays on cuda:{device}, "
-                "and device arrays are never copied through the host"
-            )
         self.ordinal = device
         self.device = cuda.device(device)
         self.spans = [layout.span() for layout in (*inputs, out) if layout] if out else []
@@ -218,3 +220,50 @@ class DeviceCall(Call):
                 raise
             return self._launch(aliased, values, thrift + 1)
         program.launch(self.framework.stream(self.ordinal), (address, *values))
+
+
+class AdapterCall(Call):
+    """Arrays on the WebGPU adapter are used where they lie, on its queue."""
+
+    def __init__(
+        self,
+        request: Request,
+        framework: Framework,
+        inputs: Sequence[Layout],
+        out: Layout | None,
+        device: int,
+    ) -> None:
+        super().__init__(request, framework, inputs, out, device)
+        self.device = webgpu.device()
+        self.device.check_size(0 if out else self.problem.result_bytes)
+        self.inputs = len(inputs)
+        self.programs: dict[tuple[bool, tuple[int, ...]], Any] = {}
+
+    def plan(self, addresses: Sequence[int]) -> Plan:
+        return self._plan(*self._placing(addresses))
+
+    def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None:
+        placing = self._placing(addresses)
+        if placing not in self.programs:
+            self.programs[placing] = self.device.load(self._plan(*placing))
+        *inputs, out = ((x.memory, x.offset - x.offset % webgpu.BINDING_STEP) for x in arrays)
+        self.programs[placing].launch(out, inputs, factors)
+
+    def into_new(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Any:
+        out, address = self.allocate()
+        self.into((*arrays, out), (*addresses, address), NO_FACTORS)
+        return out
+
+    def _placing(self, addresses: Sequence[int]) -> tuple[bool, tuple[int, ...]]:
+        """Whether `out` is aliased, and each array's offset from where it can be bound.
+
+        A dispatch cannot read and write one buffer, so sharing one counts as an overlap.
+        """
+        inputs, (out,) = addresses[: self.inputs], addresses[self.inputs :] or (0,)
+        aliased = any(address // BUFFER_SPACING == out // BUFFER_SPACING for address in inputs)
+        return aliased, tuple(address % webgpu.BINDING_STEP for address in (out, *inputs))
+
+    def _plan(self, aliased: bool, offsets: tuple[int, ...]) -> Plan:
+        by_slot = dict(zip((Slot.OUT, Slot.A, Slot.B), offsets, strict=False))
+        problem = replace(self.problem, aliased=aliased)
+        return webgpu.plan_on(self.device, problem, self.request.kernel, by_slot)

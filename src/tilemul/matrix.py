@@ -10,19 +10,22 @@ import numpy as np
 from . import backends, calls, description, dtypes
 from .backends import cuda
 from .frameworks import DRIVER, FRAMEWORKS, Framework
+from .frameworks.webgpu import FRAMEWORK as WEBGPU
 from .layout import DType, Layout, Shape
 from .layout import row_bytes as recommended_row_bytes
 from .rules import PLAIN_MATMUL, Move, Request
 
 _BYTE = np.dtype(np.uint8)
 _COPY = Move("copy")
+_OWN_MEMORY = {"cuda": DRIVER, "webgpu": WEBGPU}
+_DLPACK_WEBGPU = 15
 
 
 class Matrix:
     """A matrix, or a batch of them, that stays on one back end, with any row stride.
 
     `Matrix(a)` copies `a` into padded rows, where `a` lives or on `backend`. Its memory and its
-    stream are those of `a`'s framework, or tilemul's own if it went from the host to a GPU.
+    stream are those of `a`'s framework, or tilemul's own if `backend` moved it to a GPU.
     """
 
     __array_ufunc__ = None  # NumPy then leaves `array @ matrix` to us
@@ -34,12 +37,12 @@ class Matrix:
         if row_bytes is None and source.shape:
             row_bytes = recommended_row_bytes(source.shape[-1], source.dtype.itemsize)
         layout = description.described(source.shape, source.dtype, row_bytes, None)
-        if device is not None and backend == "cpu":
+        if backend not in (None, "cpu" if device is None else framework.backend):
             a = _to_host(a)
             framework, device = FRAMEWORKS[np.ndarray], None
-        elif device is None and backend == "cuda":
-            framework, device = DRIVER, 0
-            a = framework.from_host(_to_host(a), device)
+            if backend in _OWN_MEMORY:
+                framework, device = _OWN_MEMORY[backend], 0
+                a = framework.from_host(a, device)
         size = math.prod(layout.shape[:-1]) * layout.strides[-2] * layout.dtype.itemsize
         buffer, _ = framework.allocator((size,), _BYTE, device)()
         framework.clear(buffer)
@@ -105,7 +108,7 @@ class Matrix:
 
     @property
     def backend(self) -> str:
-        return "cpu" if self._device is None else "cuda"
+        return "cpu" if self._device is None else self._framework.backend
 
     @property
     def rows(self) -> int:
@@ -189,6 +192,8 @@ class Matrix:
     def __dlpack_device__(self) -> tuple[int, int]:
         from . import dlpack
 
+        if self._framework is WEBGPU:
+            return _DLPACK_WEBGPU, 0
         return (dlpack.CPU, 0) if self._device is None else (dlpack.CUDA, self._device)
 
     def __dlpack__(
@@ -201,6 +206,8 @@ class Matrix:
     ) -> Any:
         from . import dlpack
 
+        if self._framework is WEBGPU:
+            raise BufferError("WebGPU memory cannot be shared through DLPack: .numpy() copies it")
         if dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a Matrix is exported only on its own device: .numpy() copies it")
         if copy:
@@ -220,8 +227,8 @@ class Matrix:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For pickle and copy, which would otherwise part the elements from their buffer."""
-        if self._framework is DRIVER:
-            return partial(Matrix, backend="cuda"), (self.numpy(),)
+        if self._framework in _OWN_MEMORY.values():
+            return partial(Matrix, backend=self.backend), (self.numpy(),)
         return Matrix._over, (self._buffer, self._layout, self._offset)
 
     def __repr__(self) -> str:
@@ -298,7 +305,7 @@ def _as_buffer(buffer: Any) -> Any:
     if layout.is_dense:
         return buffer
     if len(layout.shape) == 2 and layout.T.is_dense:
-        return buffer.T
+        return buffer.swapaxes(-1, -2)
     raise ValueError(
         f"a buffer has no gaps, and shape {layout.shape} with strides {layout.strides} has"
     )

@@ -18,6 +18,9 @@ class DriverArray(NamedTuple):
     address: int
     layout: Layout
 
+    def swapaxes(self, *last_two: int) -> "DriverArray":
+        return self._replace(layout=self.layout.T)
+
 
 class Driver(Framework):
     name = "tilemul"
