@@ -1,6 +1,6 @@
 """What is measured. A suite is a list of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -13,6 +13,7 @@ class Case:
     data: str = "normal"  # see Arrays.make
     layout: str = "dense"  # see Arrays.lay_out
     kernel: str | None = None
+    backend: str | None = None  # unless the command names one
 
     def __str__(self) -> str:
         batch = f"{self.batch:,} of " if self.batch else ""
@@ -81,6 +82,21 @@ SUITES: dict[str, list[Case]] = {
     "inplace": [
         Case("transpose_inplace", sizes)
         for sizes in ((16384, 16384), (8001, 8001), (12000, 8000), (8001, 12007), (30_000_000, 3))
+    ],
+    "webgpu": [
+        replace(case, backend="webgpu")
+        for case in (
+            square(4096),
+            *(square(4001, layout=x) for x in ("dense", "padded")),
+            square(1024),
+            *(square(512, dtype=x) for x in ("float16", "int32")),
+            square(8, batch=2**18),
+            *(Case("gemv", (8192, 8192, 1), layout=x) for x in ("dense", "a transposed")),
+            Case("gemv", (8001, 8001, 1), layout="padded"),
+            Case("ger", (8192, 1, 8192)),
+            *(Case("transpose", (n, n), x) for x in ("float32", "float16") for n in (8192, 8001)),
+            Case("transpose", (8192, 8192), kernel="shuffle"),
+        )
     ],
     "batched": [square(d, batch=2**25 // d**2) for d in (2, 3, 4, 5, 8, 9, 16, 32, 64)],
     "skinny": [

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 from .. import api, calls
+from ..matrix import unwrapped
 from ..rules import PLAIN_MATMUL, Move, Request
+from . import resident
 from .arrays import Arrays
 from .cases import Case
 
@@ -21,9 +23,10 @@ class Operation(ABC):
 
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         self.case, self.arrays = case, arrays
-        given = {"backend": backend, "kernel": case.kernel}
+        given = {"backend": backend or case.backend, "kernel": case.kernel}
+        self.is_on_adapter = given["backend"] == "webgpu"
         self.options: dict[str, Any] = {name: value for name, value in given.items() if value}
-        self.ours: Callable[[], Any]  # with no wrapper round it, like a peer's call
+        self.ours: partial[Any]  # with no wrapper round it, like a peer's call
         self.operands: tuple[Any, ...] = ()
 
     @property
@@ -36,6 +39,20 @@ class Operation(ABC):
         only, _, layout = self.case.layout.rpartition(" ")
         return self.arrays.lay_out(x, layout) if only in ("", name) else x
 
+    def bound(self, function: Callable[..., Any], *operands: Any, **named: Any) -> "partial[Any]":
+        """tilemul's call, on data that is already where it runs."""
+        return partial(function, *map(self.placed, operands), **named, **self.options)
+
+    def placed(self, array: Any) -> Any:
+        return resident.on_adapter(array) if self.is_on_adapter and array is not None else array
+
+    def our_result(self) -> Any:
+        """As one of the benchmark's arrays."""
+        result = self.ours()
+        if self.is_on_adapter:
+            return self.arrays.xp.asarray(result.numpy(), **self.arrays.where)
+        return result
+
     @abstractmethod
     def kernel(self) -> str: ...
 
@@ -44,7 +61,8 @@ class Operation(ABC):
         """The relative error of the call's result, and whether every element keeps the contract."""
 
     def _planned(self, request: Request, inputs: tuple[Any, ...], out: Any = None) -> str:
-        plan = calls.explain(request._replace(**self.options), inputs, out)
+        request = request._replace(**self.options)
+        plan = calls.explain(request, tuple(map(unwrapped, inputs)), unwrapped(out))
         return f"{plan.backend} {plan.kernel}"
 
 
@@ -57,10 +75,10 @@ class Matmul(Operation):
         self.operands = (self.a, self.b)
         self.flops = 2 * (case.batch or 1) * m * k * n
         self.bytes = (case.batch or 1) * (m * k + k * n + m * n) * self.a.itemsize
-        self.ours = partial(api.matmul, self.a, self.b, **self.options)
+        self.ours = self.bound(api.matmul, self.a, self.b)
 
     def kernel(self) -> str:
-        return self._planned(PLAIN_MATMUL, (self.a, self.b))
+        return self._planned(PLAIN_MATMUL, (self.placed(self.a), self.placed(self.b)))
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
         """Against float64, on an even sample of the rows, or of the batch."""
@@ -89,7 +107,7 @@ class Gemv(Matmul):
         self.b = arrays.copy(self.b)
         self.operands = (self.a, self.b[:, 0])
         y = arrays.empty(case.sizes[:1], case.dtype)
-        self.ours = partial(api.gemv, *self.operands, y, beta=0, **self.options)
+        self.ours = self.bound(api.gemv, *self.operands, y, beta=0)
 
 
 class Ger(Matmul):
@@ -98,7 +116,7 @@ class Ger(Matmul):
         self.a, self.c = arrays.copy(self.a), self.make("c", case.sizes[0], case.sizes[2])
         self.operands = (self.a[:, 0], self.b[0], self.c)
         self.bytes += self.c.nbytes
-        self.ours = partial(api.ger, *self.operands, **self.options)
+        self.ours = self.bound(api.ger, *self.operands)
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
         return super().check(call, self.arrays.copy(self.c))
@@ -113,10 +131,10 @@ class Transpose(Operation):
         self.out = None
         if case.layout == "padded":
             self.out = arrays.lay_out(arrays.copy(self.a.swapaxes(-1, -2)) * 0, "padded")
-        self.ours = partial(api.transpose, self.a, out=self.out, **self.options)
+        self.ours = self.bound(api.transpose, self.a, out=self.placed(self.out))
 
     def kernel(self) -> str:
-        return self._planned(Move("transpose"), (self.a,), self.out)
+        return self._planned(Move("transpose"), self.ours.args, self.ours.keywords["out"])
 
     def check(self, call: Callable[[], Any]) -> tuple[float, bool]:
         expected = self.arrays.copy(self.a.swapaxes(-1, -2))
@@ -127,10 +145,10 @@ class Transpose(Operation):
 class TransposeInPlace(Transpose):
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         super().__init__(case, arrays, backend)
-        self.ours = partial(api.transpose_inplace, self.a, **self.options)
+        self.ours = self.bound(api.transpose_inplace, self.a)
 
     def kernel(self) -> str:
-        return self._planned(Move("transpose_inplace"), (), self.a)
+        return self._planned(Move("transpose_inplace"), (), *self.ours.args)
 
 
 OPERATIONS: dict[str, type[Operation]] = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from . import resident
 from .arrays import Arrays
 from .cases import Case
 from .operations import OPERATIONS, Operation
@@ -44,10 +45,11 @@ def measure(
     case: Case, arrays: Arrays, backend: str | None, peers: Sequence[str], seconds: float
 ) -> Row:
     work = OPERATIONS[case.operation](case, arrays, backend)
-    error, is_right = work.check(work.ours)
+    error, is_right = work.check(work.our_result)
     if not is_right:
         raise RuntimeError(f"tilemul's result for {case} breaks the numerical contract")
-    contenders, errors = [Contender(OURS, work.ours, arrays.wait)], {OURS: error}
+    wait = resident.wait if work.is_on_adapter else arrays.wait
+    contenders, errors = [Contender(OURS, work.ours, wait)], {OURS: error}
     for peer in peers:
         with suppress(
             BufferError, MemoryError, RuntimeError, TypeError, ValueError
@@ -60,7 +62,7 @@ def measure(
         limit = times.pop(_COPY)
     else:
         times = median_seconds(contenders, seconds)
-        limit = work.flops / _peak_flops(arrays, case.dtype)
+        limit = work.flops / _peak_flops(arrays, case.dtype, not work.is_on_adapter)
     return Row(
         str(case),
         work.kernel(),
@@ -81,6 +83,8 @@ def _result_of(contender: Contender, arrays: Arrays) -> Any:
 
 def _copy(work: Operation, arrays: Arrays) -> Contender:
     """A plain copy that moves as many bytes, read and written, as the operation must."""
+    if work.is_on_adapter:
+        return Contender(_COPY, resident.buffer_copy(work.bytes // 2), resident.wait)
     source, target = (arrays.empty((work.bytes // 2,), "uint8") for _ in range(2))
     source[...] = 1
     copy = (
@@ -92,8 +96,8 @@ def _copy(work: Operation, arrays: Arrays) -> Contender:
 
 
 @cache
-def _peak_flops(arrays: Arrays, dtype: str) -> float:
-    """The peer's rate on large matrices. On a GPU, float32 can be three float16 products."""
+def _peak_flops(arrays: Arrays, dtype: str, has_tensor_cores: bool) -> float:
+    """The peer's rate on large matrices. On tensor cores, float32 can be three float16 products."""
     n = 8192 if arrays.on_gpu else 1536
 
     def rate(name: str) -> float:
@@ -103,6 +107,6 @@ def _peak_flops(arrays: Arrays, dtype: str) -> float:
 
     if dtype == "float64":
         return rate(dtype)
-    if not arrays.on_gpu:
+    if not (arrays.on_gpu and has_tensor_cores):
         return rate("float32")
     return max(rate("float32"), rate("float16") / 3) if dtype == "float32" else rate("float16")
