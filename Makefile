@@ -1,10 +1,11 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-# What the tests must find, or fail: cuda, interpreter, triton, torch, cupy (with commas).
+# What the tests must find, or fail: cuda, interpreter, triton, torch, cupy, webgpu, subgroups-N
+# (with commas).
 REQUIRE ?=
 BIN := .venv/bin
 
-.PHONY: demo test lint test-triton-3.6
+.PHONY: demo test lint test-triton-3.6 test-subgroups-16 webgpu
 
 demo: .venv/.demo
 	$(BIN)/tilemul info
@@ -22,6 +23,17 @@ lint: .venv/.test
 test-triton-3.6: .venv/.test .venv/triton-3.6
 	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest -q -n auto --maxprocesses 8 \
 		--require triton tests/test_compile.py
+
+# lavapipe's subgroups have a lane for each 32 bits of this width.
+test-subgroups-16: .venv/.test
+	LP_NATIVE_VECTOR_WIDTH=512 $(BIN)/pytest -q -n auto --maxprocesses 8 \
+		--require subgroups-16 -k "webgpu and shuffle"
+
+# Checks and times this machine's Metal, Vulkan or Direct3D 12 adapter.
+webgpu: .venv/.test
+	$(BIN)/tilemul info
+	$(BIN)/pytest -q --require webgpu -k webgpu || failed=1; \
+		$(BIN)/tilemul bench webgpu --backend webgpu && [ -z "$$failed" ]
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
