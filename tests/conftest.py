@@ -57,7 +57,17 @@ def enter(name, monkeypatch):
         from interpreter import InterpretedDevice
 
         monkeypatch.setattr(cuda, "device", lambda ordinal: InterpretedDevice())
+    if place.backend == "webgpu":
+        monkeypatch.setattr(webgpu.device(), "allocate", poisoned_on_adapter)
     return place
+
+
+def poisoned_on_adapter(size):
+    """A buffer from the pool might still hold the right answer, from another test."""
+    device = webgpu.device()
+    memory = type(device).allocate(device, size)
+    device.handle.queue.write_buffer(memory.buffer, 0, np.full(memory.buffer.size, 0xFF, np.uint8))
+    return memory
 
 
 @pytest.fixture(params=PLACES)

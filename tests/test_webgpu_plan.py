@@ -125,6 +125,13 @@ def test_work_beyond_32_bits_and_one_grid_is_split(problem):
     assert sum(read) >= problem.input_bytes
 
 
+def test_a_broadcast_sum_beyond_32_bits_is_split():
+    problem = product(1, 1 << 32, 1)
+    a, b = (replace(x, row=0, column=0) for x in (problem.a, problem.b))
+    steps = plan(replace(problem, a=a, b=b), LARGE).steps
+    assert [step.shader.parts[-1] for step in steps] == ["product_dot"] * 4 + ["combine"]
+
+
 @settings(max_examples=60)
 @given(m=st.integers(2, 150), n=st.integers(2, 150), size=st.sampled_from([1, 4, 16]))
 def test_panels_as_moves_transpose_a_rectangle(monkeypatch, m, n, size):

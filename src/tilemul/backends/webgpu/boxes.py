@@ -10,6 +10,7 @@ from . import BINDING_STEP
 
 M, N, K = -3, -2, -1  # a box's axes, after those of the batch
 BATCH_AXES = 4  # that a shader can walk
+MOST_INDEX = 1 << 30  # shaders count in 32 bits, with room to spare
 _CUT_STEP = 128  # a multiple of every tile, so that pieces stay aligned and full
 
 
@@ -115,6 +116,8 @@ def unbindable_axis(box: Box, binding_bytes: int) -> int | None:
     """The axis to cut, if a shader cannot address the whole box."""
     if len(box.batch_axes) > BATCH_AXES:
         return min(box.batch_axes, key=box.sizes.__getitem__)
+    if box.sizes[K] > MOST_INDEX:  # broadcast operands have more terms than memory
+        return K
     for number, view in enumerate(box.views):
         if box.window(number).size > binding_bytes:
             reaches = [abs(s) * (n - 1) for n, s in zip(box.sizes, view.strides, strict=True)]

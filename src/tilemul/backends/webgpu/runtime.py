@@ -12,6 +12,7 @@ import wgpu
 from ...layout import round_up
 from . import BINDING_STEP
 from .adapter import APPLE, DISCRETE, INTEGRATED, SOFTWARE, Adapter
+from .boxes import MOST_INDEX
 from .errors import reported
 from .pool import Memory, Pool
 from .program import Program, record_pass
@@ -21,7 +22,6 @@ TRANSFER_BYTES = 64 << 20  # at a time, since wgpu stages each transfer in a buf
 
 _APIS = ("Metal", "Vulkan", "D3D12")  # OpenGL lists the same hardware again, with less of it
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
-_MOST_BINDING_BYTES = 1 << 30  # shaders count elements in 32 bits, with room to spare
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _starting = threading.Lock()
 
@@ -53,7 +53,7 @@ def _described(found: Any) -> Adapter:
         {"DiscreteGPU": DISCRETE, "CPU": SOFTWARE}.get(found.info["adapter_type"], shares_memory),
         "subgroup" in found.features,
         limits["max-buffer-size"],
-        min(limits["max-storage-buffer-binding-size"], _MOST_BINDING_BYTES),
+        min(limits["max-storage-buffer-binding-size"], MOST_INDEX),
         limits["max-compute-workgroup-storage-size"],
         limits["max-compute-workgroups-per-dimension"],
     )

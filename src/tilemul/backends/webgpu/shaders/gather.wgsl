@@ -11,7 +11,8 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
 ) {
     for (var turn = 0; turn < TURNS; turn++) { // unrolled
-        let it = block_at((group_number(group, grid) * u32(TURNS) + u32(turn)) * THREADS + thread, 1, 1);
+        let run = group_number(group, grid) * u32(TURNS) + u32(turn);
+        let it = block_at(run * THREADS + thread, 1, 1);
         if it.exists {
             let at = address(work.c, it.index, it.row, it.column);
             let source = address(work.a, it.index, it.row, it.column);

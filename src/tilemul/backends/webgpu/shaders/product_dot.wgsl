@@ -56,7 +56,8 @@ fn main(
 
     let sum = team_total((sums.x + sums.y) + (sums.z + sums.w), thread);
     if result.exists && member == 0 {
-        let at = address(work.c, result.index, result.row, result.column) + i32(group.z) * work.segment;
+        let segment = i32(group.z) * work.segment;
+        let at = address(work.c, result.index, result.row, result.column) + segment;
         finish(at, started(at) + sum);
     }
 }

@@ -53,8 +53,12 @@ fn fetch(load: Load, first: i32, end: i32) -> array<vec4<Sum>, 4> {
     let at = load.start + (first + load.term) * load.k_step;
     let terms = end - first - load.term;
     // Along a quad, and from one quad to the next.
-    let steps = select(vec2(load.line_step, load.k_step), vec2(load.k_step, load.line_step), load.along_k);
-    let left = select(vec2(load.lines, terms), vec2(terms, load.lines), load.along_k);
+    var steps = vec2(load.line_step, load.k_step);
+    var left = vec2(load.lines, terms);
+    if load.along_k {
+        steps = steps.yx;
+        left = left.yx;
+    }
     var quads: array<vec4<Sum>, 4>;
     if load.operand == 0 {
         for (var i = 0; i < 4; i++) { // unrolled
@@ -73,7 +77,8 @@ fn share(load: Load, quads: array<vec4<Sum>, 4>) {
     if load.operand < 2 {
         for (var i = 0; i < 4; i++) { // unrolled
             let turned = vec4(quads[0][i], quads[1][i], quads[2][i], quads[3][i]);
-            tiles[spot(load.operand, u32(load.term + i), load.quad)] = select(quads[i], turned, load.along_k);
+            let lines = select(quads[i], turned, load.along_k);
+            tiles[spot(load.operand, u32(load.term + i), load.quad)] = lines;
         }
     }
 }
@@ -122,8 +127,9 @@ fn main(
                 for (var span = 0; span < SPANS; span++) { // unrolled
                     let down = tiles[spot(0, u32(term), y) + 16 * u32(span)];
                     for (var i = 0; i < 4; i++) { // unrolled
+                        const R = 4 * span + i;
                         for (var j = 0; j < SPANS; j++) { // unrolled
-                            sums[4 * span + i][j] = multiply_add(vec4(down[i]), across[j], sums[4 * span + i][j]);
+                            sums[R][j] = multiply_add(vec4(down[i]), across[j], sums[R][j]);
                         }
                     }
                 }

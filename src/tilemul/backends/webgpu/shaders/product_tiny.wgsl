@@ -16,7 +16,8 @@ fn main(
     @builtin(num_workgroups) grid: vec3<u32>,
     thread: Thread,
 ) {
-    let team = group_number(group, grid) * (THREADS / u32(SIDE)) + thread_number(thread) / u32(SIDE);
+    const TEAMS = THREADS / u32(SIDE);
+    let team = group_number(group, grid) * TEAMS + thread_number(thread) / u32(SIDE);
     let j = i32(thread_number(thread) % u32(SIDE));
     let block = block_at(team, ROWS, SIDE);
     let a_start = address(work.a, block.index, 0, 0);

@@ -6,7 +6,7 @@ fn a_number(at: i32) -> Sum {
     return decoded(a_load(at), A_BITS);
 }
 
-// The numbers from `at` on, `step` apart. All after the first `count` are zero, whatever lies there.
+// The numbers from `at` on, `step` apart. All but the first `count` are zero, whatever lies there.
 // With A_WIDE, the step is 1 and `at` is a multiple of 4.
 fn a_quad(at: i32, step: i32, count: i32) -> vec4<Sum> {
     var bits = vec4(0u);

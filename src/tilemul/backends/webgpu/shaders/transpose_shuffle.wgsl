@@ -30,7 +30,8 @@ fn main(
     @builtin(num_workgroups) grid: vec3<u32>,
     thread: Thread,
 ) {
-    let block = block_at(group_number(group, grid) * (THREADS / 8) + thread_number(thread) / 8, 8, 8);
+    let team = group_number(group, grid) * (THREADS / 8) + thread_number(thread) / 8;
+    let block = block_at(team, 8, 8);
     let member = i32(thread_number(thread) % 8);
     let corners = array(vec2(block.row, block.column), vec2(block.column, block.row));
     let moves = array(

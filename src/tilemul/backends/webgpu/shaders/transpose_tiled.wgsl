@@ -32,7 +32,8 @@ fn main(
         let start = address(work.a, tile.index, min(corners[t].x + along, work.m - 1), 0);
         for (var turn = 0; turn < TURNS; turn++) { // unrolled
             let j = line + turn * LINES;
-            held[(t * SIDE + along) * PITCH + j] = a_load(start + min(corners[t].y + j, work.n - 1) * work.a.n);
+            let column = min(corners[t].y + j, work.n - 1);
+            held[(t * SIDE + along) * PITCH + j] = a_load(start + column * work.a.n);
         }
     }
     if TILES == 2 {

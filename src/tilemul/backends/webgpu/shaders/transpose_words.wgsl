@@ -32,9 +32,10 @@ fn main(
     let along = i32(word) * PER_WORD;
     let line = i32(thread / u32(WORDS));
 
+    let start = address(work.a, tile.index, min(tile.row + along, work.m - 1), 0);
     for (var turn = 0; turn < TURNS; turn++) { // unrolled
         let j = line + turn * LINES;
-        let at = address(work.a, tile.index, min(tile.row + along, work.m - 1), min(tile.column + j, work.n - 1));
+        let at = start + min(tile.column + j, work.n - 1) * work.a.n;
         held[spot(u32(j), word)] = a_words[u32(at) / C_PER_WORD];
     }
     workgroupBarrier();
