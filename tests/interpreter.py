@@ -5,13 +5,16 @@ Hopper's pipeline are left out.
 """
 
 import ctypes
-from types import SimpleNamespace
+import weakref
+from functools import cached_property
 
 import numpy as np
 from interpreted_program import InterpretedProgram
+from interpreted_streams import StreamedProgram, Timeline, span
 
 from tilemul import dtypes
 from tilemul.backends.cuda.gpu import Gpu
+from tilemul.backends.cuda.link import Link
 from tilemul.frameworks import FRAMEWORKS, Framework
 from tilemul.layout import ALIGNMENT, Layout
 
@@ -22,21 +25,57 @@ def poisoned(size):
     return memory[-memory.ctypes.data % 256 :][:size]
 
 
+class Allocation:
+    def __init__(self, memory):
+        self.memory, self.address = memory, memory.ctypes.data
+
+
 class InterpretedDevice:
+    """Work on the default stream is done at once. On other streams, it is put off."""
+
     gpu = Gpu("interpreter", 80, processors=4, memory_bytes=1 << 32, bytes_per_second=1e11)
+    pinned_bytes = 1 << 16  # in each buffer of the link
+    program = InterpretedProgram
+
+    def __init__(self, seed=0):
+        self.timeline = Timeline(seed)
+        self.used_bytes = self.peak_bytes = 0
 
     @staticmethod
     def count():
         return 1
 
     def load(self, plan):
-        return InterpretedProgram(plan)
+        return StreamedProgram(self.timeline, plan, self.program(plan))
 
     def allocate(self, size):
-        if size > self.gpu.memory_bytes:
+        if self.used_bytes + size > self.gpu.memory_bytes:
             raise MemoryError(f"no room for {size:,} bytes")
+        self.used_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+        allocation = Allocation(poisoned(size))
+        self.timeline.allocated(allocation.address, size)
+        weakref.finalize(allocation, self._free, allocation.memory).atexit = False
+        return allocation
+
+    def _free(self, memory):
+        self.used_bytes -= memory.size
+        self.timeline.freed(memory.ctypes.data)
+
+    def pin(self, size):
         memory = poisoned(size)
-        return SimpleNamespace(address=memory.ctypes.data, memory=memory)
+        self.timeline.pinned.append(span(memory.ctypes.data, size))
+        return memory
+
+    def stream(self):
+        return self.timeline.stream()
+
+    def order(self, first, then):
+        self.timeline.order(first, then)
+
+    @cached_property
+    def link(self):
+        return Link(self, self.pinned_bytes)
 
     def clear(self, address, size):
         ctypes.memset(address, 0, size)

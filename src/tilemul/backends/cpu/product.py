@@ -7,57 +7,84 @@ import numpy as np
 
 from ...layout import DType, stored_shape
 from ...problem import Product
+from ...scale.blocks import blocks, count_blocks, cuts, steps_within
+from ...scale.progress import tracked
+from ...scale.results import apart_from, finish
 from . import integers
-from .blocks import blocks, steps_within
 
+# Larger products go in blocks, which bound the memory and let an interrupt in.
+_WHOLE_BYTES = 256 << 20
 _SIDE, _DEPTH = 512, 1024  # of a block, whose limbs and sums then take under 32 MiB
+_AS_THEY_LIE = 4096, 32768  # the same, where BLAS reads the operands in place
+_COPIED = 2048, 4096  # and where it has their type, but not their byte order or strides
 
 
 def multiply(
     product: Product, inputs: Sequence[np.ndarray], out: np.ndarray, factors: tuple[Any, Any]
 ) -> None:
     dtype = product.sum_dtype
+    by_blas = dtype.kind in "fc" and all(x.itemsize == dtype.itemsize for x in inputs)
     with np.errstate(all="ignore"):  # Inf and NaN are results like any other
-        if dtype.kind in "fc" and all(x.itemsize == dtype.itemsize for x in inputs):
+        if by_blas and product.moved_bytes <= _WHOLE_BYTES:
             a, b = (_converted(x, dtype) for x in inputs)
-            direct = not product.adds and out.dtype == dtype
+            direct = _sums_in(product, out)
             total = np.matmul(a, b, out=out if direct else np.empty_like(out, dtype))
-            _finish(product, total, out, factors)
-        elif any(np.may_share_memory(x, out) for x in inputs):
-            result = out.copy()
-            _by_blocks(product, inputs, result, factors)
-            out[...] = result
-        else:
-            _by_blocks(product, inputs, out, factors)
+            return finish(product, total, out, factors)
+        block = _SIDE, _DEPTH
+        if by_blas:
+            block = _AS_THEY_LIE if all(_suits_blas(x, dtype) for x in inputs) else _COPIED
+        with apart_from(inputs, out) as result:
+            _by_blocks(product, inputs, result, factors, *block)
+
+
+def _sums_in(product: Product, out: np.ndarray) -> bool:
+    return not product.adds and out.dtype == product.sum_dtype and out.dtype.kind in "fc"
+
+
+def _suits_blas(x: np.ndarray, dtype: DType) -> bool:
+    strides = x.strides[-2:]
+    return x.dtype == dtype and x.flags.aligned and x.itemsize in strides and min(strides) >= 0
 
 
 def _by_blocks(
-    product: Product, inputs: Sequence[np.ndarray], out: np.ndarray, factors: tuple[Any, Any]
+    product: Product,
+    inputs: Sequence[np.ndarray],
+    out: np.ndarray,
+    factors: tuple[Any, Any],
+    side: int,
+    least_depth: int,
 ) -> None:
     *batch, m, n = out.shape
-    k, room = product.k, _SIDE * _DEPTH
+    k, room = product.k, side * least_depth
     a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in inputs)
     # Blocks grow along a long axis where the others are short.
-    depth = max(1, min(k, max(_DEPTH, room // max(m, n))))
-    columns = min(n, max(_SIDE, room // 2 // max(min(m, _SIDE), depth)))
-    rows = min(m, max(_SIDE, room // 2 // max(columns, depth)))
+    depth = max(1, min(k, max(least_depth, room // max(m, n))))
+    columns = min(n, max(side, room // 2 // max(min(m, side), depth)))
+    rows = min(m, max(side, room // 2 // max(columns, depth)))
     matrices = room // max(rows * depth, depth * columns, 2 * rows * columns)
-    for index in blocks(out.shape, [*steps_within(tuple(batch), matrices), rows, columns]):
+    steps = [*steps_within(tuple(batch), matrices), rows, columns]
+    parts = cuts(k, depth) or [slice(0, 0)]
+    work = ((index, terms) for index in blocks(out.shape, steps) for terms in parts)
+    for index, terms in tracked(work, count_blocks(out.shape, steps) * len(parts)):
         *stack, down, across = index
-        total = None
-        for start in range(0, k, depth):
-            terms = slice(start, start + depth)
-            part = _block_product(product, a[*stack, down, terms], b[*stack, terms, across])
-            total = part if total is None else _added(product, total, part)
-        if total is None:
-            total = np.zeros(out[index].shape, product.sum_dtype)
-        _finish(product, total.astype(product.sum_dtype, copy=False), out[index], factors)
+        left, right, place = a[*stack, down, terms], b[*stack, terms, across], out[index]
+        if terms is parts[0]:
+            total = _block_product(product, left, right, place if _sums_in(product, out) else None)
+        else:
+            total = _added(product, total, _block_product(product, left, right, None))
+        if terms is parts[-1]:
+            finish(product, total.astype(product.sum_dtype, copy=False), place, factors)
 
 
-def _block_product(product: Product, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _block_product(
+    product: Product, a: np.ndarray, b: np.ndarray, into: np.ndarray | None
+) -> np.ndarray:
+    """A sum of floats is written to `into`, if that is given."""
     dtype = product.sum_dtype
+    if not product.k:
+        return np.zeros((*a.shape[:-1], b.shape[-1]), dtype)
     if dtype.kind in "fc" or not (product.modulus or gains_from_blas(a.shape[-2], *b.shape[-2:])):
-        return np.matmul(_converted(a, dtype), _converted(b, dtype))
+        return np.matmul(_converted(a, dtype), _converted(b, dtype), out=into)
     a, b = (_converted(x, x.dtype.newbyteorder("=")) for x in (a, b))
     if product.modulus:
         return integers.modular(a, b, product.modulus)
@@ -79,18 +106,3 @@ def _converted(x: np.ndarray, dtype: DType) -> np.ndarray:
     """What is broadcast along the batch is left for `matmul` to broadcast, and converted once."""
     batch = stored_shape(x.shape[:-2], x.strides[:-2])
     return np.require(x[tuple(slice(size) for size in batch)], dtype, "A")
-
-
-def _finish(product: Product, total: np.ndarray, out: np.ndarray, factors: tuple[Any, Any]) -> None:
-    """out <- alpha total + beta out, rounded once. `total` is used up."""
-    alpha, beta = factors
-    if product.scales:
-        total *= alpha
-    if product.adds and out.dtype == total.dtype:
-        if beta != 1:
-            out *= beta
-        out += total
-    elif product.adds:
-        np.copyto(out, total + beta * out.astype(total.dtype), casting="unsafe")
-    elif total is not out:
-        np.copyto(out, total, casting="unsafe")

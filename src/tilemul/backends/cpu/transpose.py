@@ -11,9 +11,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from ... import inplace
 from ...layout import ceil_div
-from .blocks import blocks, steps_within
+from ...scale.blocks import blocks, count_blocks, steps_within
+from ...scale.progress import tracked
 
 _BLOCK_BYTES = 256 << 10
+_SLAB_BYTES = 512 << 20  # the threads meet after this much, which lets an interrupt in
 _THREADED_BYTES = 4 << 20  # under this, starting threads costs more than they save
 _MOST_THREADS = 16  # memory is saturated before that
 
@@ -34,12 +36,16 @@ def _each(function: Callable[[Any], None], items: Iterable[Any], size: int) -> N
         list(pool.map(share, range(threads)))
 
 
-def _blocks(shape: tuple[int, ...], itemsize: int) -> Iterable[tuple[slice, ...]]:
-    """Blocks that are about square in the last two axes, where those are large."""
-    room = max(_BLOCK_BYTES // itemsize, 1)
+def _square_steps(shape: tuple[int, ...], room: int) -> list[int]:
+    """The shape of a block that is about square in the last two axes, where those are large."""
+    room = max(room, 1)
     side = 1 << room.bit_length() // 2
     columns = min(shape[-1], max(side, room // shape[-2]))
-    return blocks(shape, [*steps_within(shape[:-1], room // columns), columns])
+    return [*steps_within(shape[:-1], room // columns), columns]
+
+
+def _blocks(shape: tuple[int, ...], itemsize: int) -> Iterable[tuple[slice, ...]]:
+    return blocks(shape, _square_steps(shape, _BLOCK_BYTES // itemsize))
 
 
 def _staged(block: np.ndarray) -> np.ndarray:
@@ -56,7 +62,14 @@ def _staged(block: np.ndarray) -> np.ndarray:
 def copy(source: np.ndarray, target: np.ndarray, conj: bool = False) -> None:
     if np.may_share_memory(source, target):
         source = source.copy("K")
+    if target.nbytes <= _SLAB_BYTES:
+        return _copy_slab(source, target, conj)
+    steps = _square_steps(target.shape, _SLAB_BYTES // target.itemsize)
+    for slab in tracked(blocks(target.shape, steps), count_blocks(target.shape, steps)):
+        _copy_slab(source[slab], target[slab], conj)
 
+
+def _copy_slab(source: np.ndarray, target: np.ndarray, conj: bool) -> None:
     def move(index: tuple[slice, ...]) -> None:
         block, place = _staged(source[index]), target[index]
         if conj:

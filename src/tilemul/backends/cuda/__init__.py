@@ -2,13 +2,11 @@
 
 import importlib.util
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...layout import memory_order, stored_shape
 from ...problem import Plan, Problem
 
 if TYPE_CHECKING:
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 MOST_THRIFT = 3  # how often a plan's scratch is cut down before a call gives up for lack of memory
 
-_HOST_LINK_BYTES_PER_SECOND = 8e9  # pageable memory over PCIe 4, page faults included
+_HOST_LINK_BYTES_PER_SECOND = 8e9  # on the low side, so that in doubt the CPU keeps the work
 _ROUND_TRIP_SECONDS = 1e-3  # allocations and waits
 
 
@@ -50,36 +48,29 @@ def transfer_seconds(problem: Problem) -> float:
 
 
 def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
+    from ...scale.choice import choose
+    from .host_plan import HostPlan, cap_on
+
     target = device(0)
-    plan = plan_on(target, problem, kernel)
-    needed = problem.input_bytes + problem.result_bytes + plan.scratch_bytes
-    if needed > target.gpu.memory_bytes:
-        raise MemoryError(f"{problem} needs {needed:,} bytes on a {target.gpu}")
-    return replace(plan, seconds=plan.seconds + transfer_seconds(problem))
+    if not problem.result_bytes:
+        return plan_on(target, problem, kernel)
+    cap = cap_on(target.gpu)
+    choice = choose(problem, lambda tile: plan_on(target, tile, kernel), cap)
+    first = next(iter(choice.plans.values()))
+    copying = choice.moved_bytes / _HOST_LINK_BYTES_PER_SECOND
+    seconds = choice.tiling.cut.steps * first.seconds + _ROUND_TRIP_SECONDS + copying
+    facts = (first.backend, first.kernel, first.device, seconds, choice.scratch_bytes, first.steps)
+    return HostPlan(problem, *facts, choice=choice, named_kernel=kernel, cap=cap)
 
 
 def run_on_host(
     plan: Plan, inputs: Sequence[np.ndarray], out: np.ndarray, factors: tuple[Any, Any]
 ) -> None:
+    from . import streaming
+    from .host_plan import HostPlan, cap_on
+
     target = device(0)
-    program = target.load(plan)
-    in_order = out.transpose(memory_order(out.strides))
-    direct = in_order.flags.c_contiguous and out.dtype.isnative
-    result = in_order if direct else _compact(out)
-    scratch, there = target.allocate(plan.scratch_bytes), [target.allocate(result.nbytes)]
-    if plan.problem.reads_result:
-        target.upload(there[0].address, result)
-    for array in map(_compact, inputs):
-        there.append(target.allocate(array.nbytes))
-        target.upload(there[-1].address, array)
-    program.launch(0, (scratch.address, *factors, *(memory.address for memory in there)))
-    target.download(result, there[0].address)
-    if not direct:
-        in_order[...] = result
-
-
-def _compact(array: np.ndarray) -> np.ndarray:
-    """The elements as `Layout.compacted` lays them out, copied only if they lie otherwise."""
-    stored = array[tuple(slice(size) for size in stored_shape(array.shape, array.strides))]
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-    return np.ascontiguousarray(stored.transpose(memory_order(array.strides)), dtype)
+    assert isinstance(plan, HostPlan)
+    if plan.cap != cap_on(target.gpu):  # callers keep their plans
+        return run_on_host(plan_for_host(plan.problem, plan.named_kernel), inputs, out, factors)
+    streaming.run(target, plan.choice, inputs, out, factors)

@@ -1,5 +1,6 @@
 """The CUDA driver: devices and their memory."""
 
+import ctypes
 import os
 import weakref
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from cuda.bindings import driver
 from ...problem import Plan
 from .compiler import Binary, Variant, binaries
 from .gpu import Gpu
+from .link import Link
 from .program import Bound, Program, checked
+from .streams import Stream
 
 _Attribute = driver.CUdevice_attribute
 
@@ -96,6 +99,22 @@ class Device:
             driver.cuMemPoolSetAttribute(pool, kept, driver.cuuint64_t(self.gpu.memory_bytes // 32))
         )
         return pool
+
+    def pin(self, size: int) -> np.ndarray:
+        """Bytes on the host that the GPU can copy by itself. They last as long as the process."""
+        with self.current():
+            try:
+                address = checked(driver.cuMemHostAlloc(size, 0))
+            except MemoryError:
+                raise MemoryError(f"no room on the host to pin {size:,} bytes") from None
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
+
+    def stream(self) -> Stream:
+        return Stream(self)
+
+    @cached_property
+    def link(self) -> Link:
+        return Link(self)
 
     def upload(self, address: int, array: np.ndarray) -> None:
         with self.current():

@@ -1,0 +1,1 @@
+"""Work that outgrows a device, the host's memory or a machine."""

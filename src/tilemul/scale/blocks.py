@@ -1,0 +1,35 @@
+"""Cutting arrays into blocks."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from ..layout import Shape, ceil_div
+
+Box = tuple[slice, ...]
+
+
+def steps_within(shape: Shape, room: int) -> list[int]:
+    """The shape of a block of `room` elements or one at least, filled from the last axis."""
+    steps: list[int] = []
+    for size in reversed(shape):
+        steps.insert(0, max(1, min(size, room)))
+        room //= steps[0]
+    return steps
+
+
+def blocks(shape: Shape, steps: Sequence[int]) -> Iterator[Box]:
+    sizes = zip(shape, steps, strict=True)
+    return itertools.product(*(cuts(size, step) for size, step in sizes))
+
+
+def count_blocks(shape: Shape, steps: Sequence[int]) -> int:
+    return math.prod(map(ceil_div, shape, steps))
+
+
+def cuts(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(cut.stop - cut.start for cut in box)
