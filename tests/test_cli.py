@@ -1,16 +1,24 @@
 """The command."""
 
+import errno
 import json
 import os
 import pickle
+import resource
 import signal
+import sys
+import tracemalloc
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from conftest import enter
 from contract import assert_product, normal
 from places import skip_without
 
-from tilemul import api
+from tilemul import api, npy
+from tilemul.backends.cpu import product
 from tilemul.bench import cases
 from tilemul.bench.cases import Case
 from tilemul.cli import main
@@ -95,16 +103,121 @@ def test_bad_arguments(files, capsys, command, cause):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_write_leaves_the_old_output(files, capsys, monkeypatch, number):
-    def save_half(file, array, allow_pickle):
-        file.write(b"half")
+    def write_half(a, b, out):
+        out[:2] = 1
         signal.raise_signal(number)
 
-    monkeypatch.setattr(np, "save", save_half)
+    monkeypatch.setattr(np, "matmul", write_half)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     try:
         refused(capsys, "matmul a.npy b.npy -o c.npy", "interrupted")
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_the_output_has_its_room_before_the_work(tmp_path, monkeypatch, platform):
+    if platform not in (sys.platform, "darwin"):
+        pytest.skip("needs Linux")
+    monkeypatch.setattr(npy, "sys", SimpleNamespace(platform=platform))
+    with npy.writing(tmp_path / "c.npy", (500, 500), np.dtype("int64")) as out:
+        (draft,) = tmp_path.iterdir()
+        assert draft.stat().st_blocks * 512 >= out.nbytes
+        out[-1] = 7
+    assert np.load(tmp_path / "c.npy").sum() == 7 * 500
+
+
+@pytest.mark.parametrize("call", ["posix_fallocate", "fsync"])
+def test_a_full_disk_leaves_the_old_output(files, capsys, monkeypatch, call):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if not hasattr(os, call):
+        pytest.skip("needs Linux")
+    monkeypatch.setattr(os, call, full)
+    refused(capsys, "matmul a.npy b.npy -o c.npy", "cannot write c.npy: No space left")
+    refused(capsys, "transpose a.npy -o c.npy", "cannot write c.npy: No space left")
+
+
+def test_a_limit_on_file_size_leaves_the_old_output(files, capsys):
+    np.save("a.npy", np.zeros((1 << 22, 0), np.float32))
+    np.save("b.npy", np.zeros((0, 16), np.float32))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 27, limits[1]))
+    try:
+        refused(capsys, "matmul a.npy b.npy -o c.npy", "cannot write c.npy: File too large")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_the_output_keeps_its_permissions(files):
+    os.chmod("c.npy", 0o600)
+    assert main(["transpose", "a.npy", "-o", "c.npy"]) == 0
+    assert os.stat("c.npy").st_mode & 0o777 == 0o600
+
+
+def test_vectors_and_exact_products(files):
+    np.save("a.npy", np.array([100, 100, -7], np.int8))
+    for options, expected in [
+        ([], np.int8(20049 % 256)),
+        (["--dtype", "int32"], np.int32(20049)),
+        (["--mod", "1000"], np.int64(49)),
+    ]:
+        assert main(["matmul", "a.npy", "a.npy", "-o", "c.npy", *options]) == 0
+        np.testing.assert_array_equal(np.load("c.npy"), expected, strict=True)
+
+
+def peak_bytes(command):
+    """The most that the command held at once, beside its mapped files."""
+    tracemalloc.start()
+    try:
+        assert main(command.split()) == 0
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f2", ">i8"])
+def test_the_cpu_holds_blocks_and_never_a_file(files, monkeypatch, rng, dtype):
+    monkeypatch.setattr(product, "_WHOLE_BYTES", 1 << 20)
+    blocks = {"_SIDE": 128, "_DEPTH": 256, "_AS_THEY_LIE": (128, 256), "_COPIED": (128, 256)}
+    for name, size in blocks.items():
+        monkeypatch.setattr(product, name, size)
+    assert main(["transpose", "a.npy", "-o", "c.npy"]) == 0  # imports
+    a, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in ((100_000, 40), (40, 40)))
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    assert peak_bytes("matmul a.npy b.npy -o c.npy --backend cpu") < a.nbytes / 4
+    np.testing.assert_array_equal(np.load("c.npy"), a.astype(float) @ b.astype(float))
+    assert peak_bytes("transpose a.npy -o c.npy --backend cpu") < a.nbytes / 4
+    np.testing.assert_array_equal(np.load("c.npy"), a.T)
+
+
+def test_files_larger_than_the_gpu(files, monkeypatch, rng):
+    enter("numpy-interpreter", monkeypatch)
+    from interpreter import InterpretedDevice
+
+    monkeypatch.setattr(
+        InterpretedDevice, "gpu", replace(InterpretedDevice.gpu, memory_bytes=30000)
+    )
+    a, b = normal(rng, 61, 150), normal(rng, 150, 11)
+    np.save("a.npy", a.astype(">f4"))
+    np.save("b.npy", b)
+    assert main(["matmul", "a.npy", "b.npy", "-o", "c.npy", "--backend", "cuda"]) == 0
+    assert_product(np.load("c.npy"), a, b)
+    assert main(["transpose", "a.npy", "-o", "a.npy", "--backend", "cuda"]) == 0
+    np.testing.assert_array_equal(np.load("a.npy"), a.T, strict=True)
+
+
+@pytest.mark.parametrize("on_a_terminal", [True, False])
+def test_a_progress_bar_on_a_terminal_only(files, capsys, monkeypatch, on_a_terminal):
+    np.save("a.npy", np.ones((600, 5), np.int32))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: on_a_terminal)
+    assert main(["matmul", "a.npy", "b.npy", "-o", "c.npy"]) == 0
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert "100%" in printed.err if on_a_terminal else not printed.err
 
 
 def test_info_names_every_back_end(capsys):

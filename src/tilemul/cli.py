@@ -5,15 +5,16 @@ import importlib.metadata
 import importlib.util
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from . import api, npy
+from . import calls, npy
 from .backends import BACKENDS
 from .bench.cases import SUITES
 from .bench.peers import PEERS
-from .rules import PRECISIONS
+from .rules import PRECISIONS, Move, Multiply, Request
+from .scale import progress
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,27 +69,42 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _matmul(options: argparse.Namespace) -> None:
-    npy.check_target(options.output)
     if options.dtype == "bfloat16":
         raise TypeError("a .npy file cannot hold bfloat16")
-    a, b = npy.read(options.a), npy.read(options.b)
-    names = ("dtype", "mod", "precision", "backend", "kernel")
-    _save(options.output, api.matmul(a, b, **{name: getattr(options, name) for name in names}))
+    request = Multiply(
+        "matmul", options.backend, options.kernel, options.precision, options.dtype, options.mod
+    )
+    _into_file(request, (options.a, options.b), options.output)
 
 
 def _transpose(options: argparse.Namespace) -> None:
-    npy.check_target(options.output)
-    names = ("conj", "backend", "kernel")
-    a = npy.read(options.a)
-    _save(options.output, api.transpose(a, **{name: getattr(options, name) for name in names}))
+    request = Move("transpose", options.backend, options.kernel, options.conj)
+    _into_file(request, (options.a,), options.output)
 
 
-def _save(path: Path, result: Any) -> None:
+def _into_file(request: Request, paths: Sequence[Path], output: Path) -> None:
+    """The files are mapped, so that their size is no limit."""
+    npy.check_target(output)
+    inputs = tuple(map(npy.read, paths))
+    result = request.pose([calls.inspect(x)[2] for x in inputs], None).result
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the draft goes
     try:
-        npy.write(path, result)
+        with _progress_bar(request.name), npy.writing(output, result.shape, result.dtype) as out:
+            calls.run(request, inputs, out)
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _progress_bar(title: str) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    quiet = not sys.stderr.isatty()
+    with Progress(console=Console(stderr=True), transient=True, disable=quiet) as bar:
+        task = bar.add_task(title, total=None)
+        with progress.reported_to(lambda share: bar.update(task, total=1, completed=share)):
+            yield
 
 
 def _info(options: argparse.Namespace) -> None:

@@ -3,9 +3,14 @@
 import os
 import secrets
 import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+
+from .layout import DType, Shape
 
 
 def read(path: Path) -> np.ndarray:
@@ -27,7 +32,7 @@ def read(path: Path) -> np.ndarray:
 
 
 def check_target(path: Path) -> None:
-    """Finds before the work what would make `write` fail after it."""
+    """Finds before the work what would make a write fail after it."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {path}: it is not a regular file")
@@ -37,17 +42,32 @@ def check_target(path: Path) -> None:
         raise ValueError(f"cannot write {path}: it or its folder is read-only")
 
 
-def write(path: Path, array: np.ndarray) -> None:
-    """Replaces the file at once, so that an interrupted run leaves the old one whole."""
+@contextmanager
+def writing(path: Path, shape: Shape, dtype: DType) -> Iterator[np.ndarray]:
+    """A mapped draft, which replaces the file at once unless the block is left by an exception."""
     target = path.resolve()
     draft = target.with_name(f".tilemul-{secrets.token_hex(8)}.partial")
     try:
         with draft.open("xb") as file:
-            np.save(file, array, allow_pickle=False)
-            file.flush()
+            if target.exists():
+                shutil.copymode(target, draft)
+            array = np.lib.format.open_memmap(draft, "w+", dtype, shape)
+            _reserve(file.fileno(), array.offset, array.nbytes)
+            yield array
+            array.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
         draft.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _reserve(file: int, start: int, size: int) -> None:
+    """A full disk is then an error here. In a write to mapped memory, it would kill the process."""
+    if sys.platform == "linux":
+        os.posix_fallocate(file, 0, start + size)
+    else:
+        os.lseek(file, start, os.SEEK_SET)
+        while size:
+            size -= os.write(file, bytes(min(size, 1 << 24)))
