@@ -40,7 +40,8 @@ class NumPyProgram:
 
     @staticmethod
     def plan_on(target, problem, kernel, thrift=0):
-        return Plan(problem, "cuda", "numpy", "none", 0.0, problem.input_bytes // 2)
+        seconds = problem.moved_bytes / 64e9  # about as long as its copies
+        return Plan(problem, "cuda", "numpy", "none", seconds, problem.input_bytes // 2)
 
     @np.errstate(all="ignore")
     def launch(self, stream, values):
