@@ -15,11 +15,13 @@ import numpy as np
 import pytest
 from conftest import enter
 from contract import assert_product, normal
-from places import skip_without
+from places import skip_without, why_missing
 
 from tilemul import api, npy
 from tilemul.backends.cpu import product
-from tilemul.bench import cases
+from tilemul.backends.cuda import host_plan
+from tilemul.bench import cases, streaming
+from tilemul.bench.arrays import Arrays
 from tilemul.bench.cases import Case
 from tilemul.cli import main
 
@@ -254,3 +256,26 @@ def test_bench_refuses_to_time_a_wrong_result(files, capsys, monkeypatch):
     monkeypatch.setitem(cases.SUITES, "demo", [Case("matmul", (9, 8, 7))])
     monkeypatch.setattr(api, "matmul", lambda a, b, **options: a @ b * 1.001)
     refused(capsys, "bench demo --backend cpu", "breaks the numerical contract")
+
+
+@pytest.mark.parametrize(
+    ("operation", "backend", "rivals"),
+    [
+        ("from host", "cpu", ["NumPy"]),
+        ("capped", "cpu", []),
+        ("capped", "cuda", ["resident", "link"]),
+    ],
+)
+def test_the_streaming_benchmarks(monkeypatch, operation, backend, rivals):
+    if backend == "cuda":
+        enter("numpy-cuda" if why_missing("interpreter") else "numpy-interpreter", monkeypatch)
+        monkeypatch.setattr(host_plan, "_LEAST_CAP", 1)
+    case = Case(operation, (12, 600, 10))
+    work = streaming.OPERATIONS[operation](case, Arrays("cpu"), backend)
+    assert work.check(work.ours)[1]
+    assert not work.check(lambda: work.ours() * 1.01)[1]
+    assert work.kernel().startswith(backend)
+    found = list(work.rivals(["numpy"]))
+    assert [rival.name for rival in found] == rivals
+    for rival in found:
+        rival.wait(rival.call())

@@ -1,0 +1,89 @@
+"""Products of NumPy arrays, with their way to the GPU and back in the time."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from .. import api
+from ..backends import cuda
+from ..backends.cuda.host_plan import CAP_VARIABLE, HostPlan
+from ..layout import ceil_div
+from ..matrix import Matrix
+from .arrays import Arrays, installed
+from .cases import Case
+from .operations import Matmul, Operation
+from .peers import Contender
+
+
+class FromHost(Matmul):
+    """NumPy in and NumPy out, beside the round trip that a user would write."""
+
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, Arrays("cpu"), backend)
+
+    def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
+        """They take the place of the usual peers, which time arrays that are on the GPU."""
+        a, b = self.operands
+        if not isinstance(self._plan(), HostPlan):
+            if "numpy" in peers:
+                yield Contender("NumPy", partial(np.matmul, a, b), id)
+            return
+        if "cupy" in peers and (cupy := installed("cupy")):
+            yield Contender("CuPy", lambda: (cupy.asarray(a) @ cupy.asarray(b)).get(), id)
+        if "torch" in peers and (torch := installed("torch")) and torch.cuda.is_available():
+            torch.backends.cuda.matmul.allow_tf32 = False
+            x, y = torch.from_numpy(a), torch.from_numpy(b)
+            yield Contender("PyTorch", lambda: (x.cuda() @ y.cuda()).cpu().numpy(), id)
+
+    def _plan(self) -> Any:
+        return api.explain(self.a, self.b, **self.options)
+
+
+class Capped(FromHost):
+    """The same into `out`, with a quarter of the operands' size on the device."""
+
+    def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
+        super().__init__(case, arrays, backend)
+        self.cap = (self.a.nbytes + self.b.nbytes) // 4
+        self.out = np.empty((*self.a.shape[:-1], self.b.shape[-1]), self.a.dtype)
+        self.ours = partial(self._under_cap, api.matmul)
+
+    def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
+        plan = self._plan()
+        error, is_right = super().check(call)
+        fits = not isinstance(plan, HostPlan) or plan.choice.device_bytes <= self.cap
+        return error, is_right and fits
+
+    def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
+        """Its two limits: the product with all on the GPU, and its uploads from pinned memory."""
+        plan = self._plan()
+        if isinstance(plan, HostPlan):
+            a, b, c = (Matrix(x, backend="cuda") for x in (self.a, self.b, self.out))
+            resident = partial(api.matmul, a, b, out=c, **self.options)
+            yield Contender("resident", resident, lambda result: result[..., 0, 0])
+            yield Contender("link", partial(_upload, plan.choice.moved_bytes - self.out.nbytes), id)
+
+    def _plan(self) -> Any:
+        return self._under_cap(api.explain)
+
+    def _under_cap(self, function: Callable[..., Any]) -> Any:
+        with patch.dict(os.environ, {CAP_VARIABLE: str(self.cap)}):
+            return function(self.a, self.b, out=self.out, **self.options)
+
+
+def _upload(size: int) -> None:
+    """Sends one pinned buffer again and again, with nothing to fill."""
+    device = cuda.device(0)
+    link = device.link
+    there = device.allocate(link.buffer_bytes)
+    device.order(0, link.up.handle)
+    with link.sending(there.address, (link.buffer_bytes,), np.dtype(np.uint8)) as buffer:
+        for _ in range(ceil_div(size, link.buffer_bytes) - 1):
+            link.up.upload(there.address, buffer)
+
+
+OPERATIONS: dict[str, type[Operation]] = {"from host": FromHost, "capped": Capped}
