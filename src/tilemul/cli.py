@@ -111,7 +111,7 @@ def _info(options: argparse.Namespace) -> None:
     versions = {
         package.name.lower(): package.version for package in importlib.metadata.distributions()
     }
-    wanted = ("tilemul", "numpy", "triton", "cuda-bindings", "torch")
+    wanted = ("tilemul", "numpy", "triton", "cuda-bindings", "wgpu", "torch")
     print(", ".join(f"{name} {versions[name]}" for name in wanted if name in versions))
     for name, backend in BACKENDS.items():
         try:

@@ -48,19 +48,28 @@ def writing(path: Path, shape: Shape, dtype: DType) -> Iterator[np.ndarray]:
     target = path.resolve()
     draft = target.with_name(f".tilemul-{secrets.token_hex(8)}.partial")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+        with _blaming(path), draft.open("x+b") as file:
             array = np.lib.format.open_memmap(draft, "w+", dtype, shape)
             _reserve(file.fileno(), array.offset, array.nbytes)
-            yield array
+            if target.exists():
+                shutil.copymode(target, draft)
+        yield array
+        with _blaming(path):
             array.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror}") from None
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """The user knows the output's name, not the draft's."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _reserve(file: int, start: int, size: int) -> None:
