@@ -43,6 +43,7 @@ class Timeline:
 
     def __init__(self, seed):
         self.streams, self.allocations, self.pinned = {}, {}, []
+        self.slow = None  # a stream that falls behind the others
         self.faults = []  # those that are found where nothing can be raised
         self.bytes = {"upload": 0, "download": 0}
         self._random = random.Random(seed)
@@ -85,7 +86,8 @@ class Timeline:
 
     def wait(self, stream, count):
         """Ends once the stream has run its first `count` pieces of work."""
-        time.sleep(self._random.choice((0, 0, 0, 1e-3)))  # other threads may get ahead
+        delays = (0, 1e-3, 8e-3) if stream is self.slow else (0, 0, 0, 1e-3)
+        time.sleep(self._random.choice(delays))  # other threads may get ahead
         with self._lock, _INTERPRETING:
             while stream.enqueued - len(stream.waiting) < count:
                 busy = [x for x in self.streams.values() if x.waiting]

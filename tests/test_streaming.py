@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import signal
 import threading
 import time
 import tracemalloc
@@ -185,6 +184,33 @@ def test_a_modular_sum_in_parts_is_exact(small_gpu, rng, modulus):
     assert_array_equal(result, exact, strict=True)
 
 
+@pytest.mark.parametrize("slow", ["up", "work", "down"])
+def test_any_stream_may_fall_behind(small_gpu, rng, slow):
+    device = small_gpu(12_000)
+    device.pinned_bytes = 12_000
+    device.timeline.slow = getattr(device.link, slow)
+    a, b, c = normal(rng, 1500, 8), normal(rng, 8, 8), normal(rng, 1500, 8)
+    assert_product(tm.gemm(a, b, c.copy(), backend="cuda"), a, b, 1, 1, c)
+
+
+def test_the_parts_of_a_modular_sum_are_added_in_order(small_gpu, rng, monkeypatch):
+    device = small_gpu(6000)
+    wait = device.timeline.wait
+
+    def hold_up_the_first_part(stream, count):
+        time.sleep(0.2 if stream is device.link.down and count == 1 else 0)
+        wait(stream, count)
+
+    monkeypatch.setattr(device.timeline, "wait", hold_up_the_first_part)
+    a, b = (random_values(rng, shape, "int64") for shape in ((4, 100), (100, 4)))
+    plan = tm.explain(a, b, mod=1_000_003, backend="cuda")
+    tiling = replace(plan.choice.tiling, buffers=(2, 2, 2))  # two downloads can then race
+    assert tiling.cut.cuts_sum
+    out = np.full((4, 4), -1)
+    cuda.run_on_host(replace(plan, choice=plan.choice._replace(tiling=tiling)), (a, b), out, (1, 0))
+    assert_array_equal(out, a.astype(object) @ b.astype(object) % 1_000_003)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int8", "int64", "bool"])
 def test_the_real_kernels_sum_in_parts(small_gpu, rng, dtype):
     small_gpu(2500 * np.dtype(dtype).itemsize, kernels=True)
@@ -349,15 +375,19 @@ def test_a_failure_on_the_way_is_raised_and_the_next_call_works(small_gpu, rng, 
     assert_product(tm.matmul(a, a, backend="cuda"), a, a)
 
 
-def test_an_interrupt_stops_every_thread(small_gpu, rng):
-    small_gpu(8000)
-    a = normal(rng, 100, 100)
+@pytest.mark.parametrize("seed", range(4))
+def test_an_interrupt_stops_every_thread_and_kernel(small_gpu, rng, seed):
+    device = small_gpu(60_000, seed)
+    device.pinned_bytes = 60_000
+    device.timeline.slow = device.link.work
+    a = normal(rng, 8, 20_000)
 
     def interrupt(share):
-        signal.default_int_handler(signal.SIGINT, None)
+        if share > 0.2:
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), progress.reported_to(interrupt):
-        tm.matmul(a, a, backend="cuda")
+        tm.matmul(a, a.T, backend="cuda")
     assert not [x for x in threading.enumerate() if x.name.startswith("tilemul")]
 
 

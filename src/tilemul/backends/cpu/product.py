@@ -15,8 +15,8 @@ from . import integers
 # Larger products go in blocks, which bound the memory and let an interrupt in.
 _WHOLE_BYTES = 256 << 20
 _SIDE, _DEPTH = 512, 1024  # of a block, whose limbs and sums then take under 32 MiB
-_AS_THEY_LIE = 4096, 32768  # the same, where BLAS reads the operands in place
-_COPIED = 2048, 4096  # and where it has their type, but not their byte order or strides
+_AS_THEY_LIE = 4096, 32768  # the same, where BLAS uses all three arrays in place
+_COPIED = 2048, 4096  # and where it has their type, but needs copies
 
 
 def multiply(
@@ -32,7 +32,8 @@ def multiply(
             return finish(product, total, out, factors)
         block = _SIDE, _DEPTH
         if by_blas:
-            block = _AS_THEY_LIE if all(_suits_blas(x, dtype) for x in inputs) else _COPIED
+            in_place = not product.adds and all(_suits_blas(x, dtype) for x in (*inputs, out))
+            block = _AS_THEY_LIE if in_place else _COPIED
         with apart_from(inputs, out) as result:
             _by_blocks(product, inputs, result, factors, *block)
 
@@ -42,8 +43,9 @@ def _sums_in(product: Product, out: np.ndarray) -> bool:
 
 
 def _suits_blas(x: np.ndarray, dtype: DType) -> bool:
-    strides = x.strides[-2:]
-    return x.dtype == dtype and x.flags.aligned and x.itemsize in strides and min(strides) >= 0
+    """Whether BLAS can use the array in place. NumPy would copy any other."""
+    (step, length), (pitch, _) = sorted(zip(x.strides[-2:], x.shape[-2:], strict=True))
+    return x.dtype == dtype and x.flags.aligned and step == x.itemsize and pitch >= length * step
 
 
 def _by_blocks(

@@ -28,7 +28,7 @@ class HostPlan(Plan):
             f"{super().__str__()}\n"
             f"tiles     {cut.steps:,}, up to {cut.part(cut.tile, False)}\n"
             f"memory    {self.choice.device_bytes:,} bytes on the device, of {self.cap:,} allowed\n"
-            f"copies    {self.choice.moved_bytes:,} bytes"
+            f"copies    up to {self.choice.moved_bytes:,} bytes"
         )
 
 
