@@ -20,12 +20,12 @@ class PyTorch(Framework):
     name = "PyTorch"
 
     def describe(self, array: Any) -> tuple[Any, int, Signature]:
-        if (array.requires_grad and torch.is_grad_enabled()) or (
-            forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
-        ):
+        if (
+            (array.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+        ) and _needs_gradient(array):
             raise RuntimeError(
-                "this tensor needs a gradient, which tilemul does not carry: "
-                "detach it, or call under torch.no_grad()"
+                "this tensor needs a gradient, which only matmul and transpose carry, "
+                "without out= or a Matrix: detach it, or call under torch.no_grad()"
             )
         if array.is_neg() or array.is_conj():
             array = array.resolve_neg().resolve_conj()
@@ -55,7 +55,7 @@ class PyTorch(Framework):
 
     def allocator(self, shape: Shape, dtype: DType, device: int | None) -> Allocator:
         own_dtype = getattr(torch, dtype.name)
-        place = torch.device("cpu") if device is None else torch.device("cuda", device)
+        place = _place(device)
         strides = dense_strides(shape)  # torch.empty is a microsecond slower
         refusal = RuntimeError if device is None else torch.OutOfMemoryError
 
@@ -85,8 +85,8 @@ class PyTorch(Framework):
             flat = flat.view(torch.uint8)[offset : offset + layout.span()[1]].view(dtype)
         return flat.as_strided(layout.shape, layout.strides)
 
-    def from_host(self, array: np.ndarray, device: int) -> Any:
-        raw = torch.from_numpy(array.flatten().view(np.uint8)).to(torch.device("cuda", device))
+    def from_host(self, array: np.ndarray, device: int | None) -> Any:
+        raw = torch.from_numpy(array.flatten().view(np.uint8)).to(_place(device))
         return self.view(raw, Layout.dense(array.shape, array.dtype), 0)
 
     def as_numpy(self, array: Any) -> np.ndarray:
@@ -103,6 +103,17 @@ class PyTorch(Framework):
     def finish_write(self, array: Any, written: Any) -> None:
         super().finish_write(array, written)
         torch.autograd.graph.increment_version(array)
+
+
+def _needs_gradient(tensor: Any) -> bool:
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.ADInplaceOrView):
+        return False  # inside one of PyTorch's own operators, which carries it
+    has_tangent = forward_ad.unpack_dual(tensor).tangent is not None
+    return has_tangent or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def _place(device: int | None) -> Any:
+    return torch.device("cpu") if device is None else torch.device("cuda", device)
 
 
 FRAMEWORK = PyTorch()
