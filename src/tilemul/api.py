@@ -1,14 +1,33 @@
 """The public functions."""
 
 import operator
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
-from . import calls, dtypes, layout
+from . import calls, dtypes, layout, matrix
+from .frameworks import DIRECT, FRAMEWORKS, is_lazy, is_watched
+from .frameworks.borrowed import Borrowed
 from .layout import Layout
 from .matrix import Matrix, as_vector, unwrapped, wrapped
-from .matrix import run as _run
 from .problem import Plan
-from .rules import PLAIN_MATMUL, Move, Multiply
+from .rules import PLAIN_MATMUL, Move, Multiply, Request
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _outside_graphs(function: _Function) -> _Function:
+    """For a function of one array that PyTorch can neither compile nor differentiate."""
+
+    @wraps(function)
+    def call(a: Any, **options: Any) -> Any:
+        if not is_watched(a, a):
+            return function(a, **options)
+        from .torch import watched
+
+        return watched.unrecorded(function.__name__, function, a, **options)
+
+    return cast(_Function, call)
 
 
 def matmul(
@@ -30,11 +49,13 @@ def matmul(
     is "auto", "ieee" (plain multiply-adds only) or "tf32" (one reduced-precision product is
     allowed). With `batch_invariant`, a row's bits do not depend on the other rows or on how many
     there are. A `backend` or `kernel` that is named does the work, or the call raises.
+
+    Without `out`, tensors keep their gradients and Dask arrays give a lazy result.
     """
     request = PLAIN_MATMUL
     if batch_invariant or not (backend is kernel is dtype is mod is None and precision == "auto"):
         request = _matmul(backend, kernel, precision, dtype, mod, batch_invariant)
-    if out is None and not isinstance(a, Matrix) and not isinstance(b, Matrix):
+    if out is None and not is_watched(a, b) and type(a) in DIRECT and type(b) in DIRECT:
         return calls.run_pair(request, a, b)
     return _run(request, (a, b), out)
 
@@ -116,6 +137,7 @@ def transpose(
     return _run(Move("transpose", backend, kernel, conj), (a,), out)
 
 
+@_outside_graphs
 def transpose_inplace(a: Any, *, backend: str | None = None, kernel: str | None = None) -> Any:
     """Swaps the last two axes within `a`'s own memory, and returns the array in its new shape.
 
@@ -128,6 +150,9 @@ def transpose_inplace(a: Any, *, backend: str | None = None, kernel: str | None 
     if len(found.shape) < 2 or found.shape[-1] == found.shape[-2]:
         calls.run(request, (), array)
         return a
+    if _lender(a):
+        FRAMEWORKS[type(a)].check_writable(a)
+        raise TypeError("DLPack cannot give an array a new shape: use transpose for a rectangle")
     if found.is_dense:
         calls.run(request, (), array)
         result = framework.view(array, Layout.dense(found.T.shape, found.dtype), 0)
@@ -148,13 +173,53 @@ def row_bytes(columns: int, dtype: Any) -> int:
     return layout.row_bytes(operator.index(columns), dtypes.resolve(dtype).itemsize)
 
 
+@_outside_graphs
 def pad(a: Any, *, row_bytes: int | None = None) -> Any:
     """A copy of `a` whose rows are `row_bytes` apart, as a view of `a`'s own kind.
 
     The padding holds zeros. The default stride is the one that `tilemul.row_bytes` gives.
     """
+    if lender := _lender(a):
+        raise TypeError(f"{lender.name} arrays need not keep padded rows: use Matrix, which does")
     padded = Matrix(a, row_bytes=row_bytes)
     return padded if isinstance(a, Matrix) else unwrapped(padded)
+
+
+def _run(request: Request, inputs: tuple[Any, ...], out: Any, *factors: calls.Factors) -> Any:
+    """Takes a call along the path that its kind of array needs."""
+    a, b = inputs[0], inputs[-1]
+    if is_watched(a, b):
+        from .torch import watched
+
+        return watched.run(request, inputs, out, *factors)
+    if type(a) in DIRECT and type(b) in DIRECT:
+        return matrix.run(request, inputs, out, *factors)
+    if is_lazy(type(a)) or is_lazy(type(b)):
+        from .scale import dask
+
+        return dask.run(request, inputs, out)
+    result = matrix.run(request, inputs, out, *factors)
+    if out is None and not isinstance(result, Matrix):
+        for array in inputs:
+            if lender := _lender(array):
+                return _handed_to(lender, array, result)
+    return result
+
+
+def _handed_to(lender: Borrowed, like: Any, result: Any) -> Any:
+    """A result in our memory as the caller's kind. DLPack's handshake must follow the launch."""
+    framework, _, found = calls.inspect(result)
+    buffer = framework.describe(result)[0]  # a scalar becomes an array
+    if from_dlpack := lender.importer(like, found.dtype):
+        return from_dlpack(Matrix._over(buffer, found, 0))
+    shape = found.shape + (1,) * (2 - len(found.shape))  # a vector becomes a column
+    return Matrix._over(buffer, Layout.dense(shape, found.dtype), 0)
+
+
+def _lender(array: Any) -> Borrowed | None:
+    """The framework of an array that we know only through DLPack."""
+    framework = None if isinstance(array, Matrix) else FRAMEWORKS[type(array)]
+    return framework if isinstance(framework, Borrowed) else None
 
 
 def _matmul(
