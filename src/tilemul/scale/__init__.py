@@ -1,0 +1,1 @@
+"""Work that outgrows a device or a machine."""
