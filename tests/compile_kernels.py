@@ -32,6 +32,17 @@ OTHERS = {
     "split-portable": (product(4096, 4096, 4096), "split-portable"),
     "bool": (product(100, 100, 100, "bool", adds=True), "shared"),
     "int64": (product(100, 100, 100, "int64"), "shared"),
+    "limbs": (product(4096, 4096, 4096, "int64"), "planes"),
+    "limbs, ragged": (product(301, 9001, 303, "int16", batch=(2,), adds=True), "planes"),
+    "limbs, modular": (product(4096, 4096, 4096, "int32", mod=2**61 - 1), "planes"),
+    "limbs, bool": (product(4096, 4096, 4096, "bool", transposed=True), "planes"),
+    "limbs, portable": (product(4096, 4096, 4096, "int32"), "planes-portable"),
+    "bytes": (product(8192, 8192, 8192, "int8", result="int32"), "planes"),
+    "halves": (product(4096, 4096, 4096, "bfloat16", transposed=True), "planes"),
+    "halves, ragged": (product(4095, 4097, 4099, "float16"), "planes"),
+    "complex": (product(2048, 2048, 2048, "complex64", adds=True), None),
+    "small complex": (product(3, 3, 3, "complex128", batch=(9999,)), "plain"),
+    "small modular": (product(4, 10, 9, "int64", batch=(9999,), mod=2**31 - 19), "plain"),
     "tiny": (product(9, 9, 9, batch=(9999,)), "tiny"),
     "tall": (product(99999, 3, 3, "bfloat16", transposed=True), "tiny"),
     "gemv": (product(8001, 8001, 1, "float64"), "stream"),
@@ -76,14 +87,14 @@ def main(arch):
     for variant, (name, launch) in {
         Variant.of(x): (name, x) for name, x in launches(GPUS[arch])
     }.items():
-        compiled = compile_variant(variant, arch)
-        ptx = re.sub(r"//.*", "", compiled.asm["ptx"])
+        binary, ptx = compile_variant(variant, arch)
+        ptx = re.sub(r"//.*", "", ptx)
         facts.append(
             {
                 "name": name,
                 "kernel": launch.kernel.__name__,
-                "shared_bytes": compiled.metadata.shared,
-                "parameters": len(set(re.findall(r"_param_\d+", ptx))),
+                "shared_bytes": binary.shared_bytes,
+                "parameters": binary.parameters,
                 "passed": len(parameters_of(launch)),
                 "uses": sorted(
                     set(

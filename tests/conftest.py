@@ -95,7 +95,7 @@ class Route:
 def routes(*kernels, on_webgpu=()):
     """The CPU, these CUDA kernels in the interpreter and on the GPU, and those `on_webgpu`."""
     pairs = [("numpy", None)]
-    pairs += [("interpreter", kernel) for kernel in kernels if kernel not in GPU_ONLY]
+    pairs += [("interpreter", kernel) for kernel in kernels]
     pairs += [("cupy" if not why_missing("cupy") else "torch-cuda", kernel) for kernel in kernels]
     return fixture_over(pairs + [("webgpu", kernel) for kernel in on_webgpu])
 
@@ -113,7 +113,6 @@ def fixture_over(pairs):
     return fixture
 
 
-GPU_ONLY = {"split"}  # in the interpreter, it is split-portable
 float32_route = routes(
     None, "fma", "shared", "shuffle", "split", "split-portable", on_webgpu=("shared", "shuffle")
 )

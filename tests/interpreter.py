@@ -1,7 +1,6 @@
 """A stand-in GPU: plans run on host memory, in Triton's interpreter.
 
-The planner, the call path and the kernels are the real ones. Only the driver and
-Hopper's pipeline are left out.
+The planner, the call path and the kernels are the real ones. Only the driver is left out.
 """
 
 import ctypes
@@ -33,7 +32,7 @@ class Allocation:
 class InterpretedDevice:
     """Work on the default stream is done at once. On other streams, it is put off."""
 
-    gpu = Gpu("interpreter", 80, processors=4, memory_bytes=1 << 32, bytes_per_second=1e11)
+    gpu = Gpu("interpreter", 90, processors=4, memory_bytes=1 << 32, bytes_per_second=1e11)
     pinned_bytes = 1 << 16  # in each buffer of the link
     program = InterpretedProgram
 

@@ -3,7 +3,7 @@
 from tilemul.backends.cuda.gpu import Gpu
 from tilemul.dtypes import resolve
 from tilemul.layout import Layout
-from tilemul.rules import Move, Multiply
+from tilemul.rules import PLAIN_MATMUL, Move
 
 GPUS = {
     80: Gpu("A100", 80, 108, 80 << 30, 2.0e12),
@@ -14,15 +14,12 @@ GPUS = {
 }
 
 
-def product(
-    m, k, n, dtype="float32", batch=(), transposed=False, precision="auto", adds=False, **options
-):
+def product(m, k, n, dtype="float32", batch=(), transposed=False, result=None, **options):
     a, b = (Layout.dense((*batch, *shape), resolve(dtype)) for shape in ((m, k), (k, n)))
     if transposed:
         a, b = (Layout.dense(x.T.shape, x.dtype).T for x in (a, b))
-    return (
-        Multiply("matmul", None, None, precision, adds=adds, **options).pose([a, b], None).problem
-    )
+    request = PLAIN_MATMUL._replace(dtype=result, **options)
+    return request.pose([a, b], None).problem
 
 
 def transposition(*shape, dtype="float32", in_place=False):

@@ -58,29 +58,16 @@ assert list(ours.iterdir()) == [entry] and entry.read_bytes() == whole[:-1]
 
 READ_ONLY_AND_FULL = """
 make_read_only(ours)
-make_read_only(tritons)
 compiler.compile_variant = None
 assert load() == first
 """
 
-TRITONS_DAMAGED = """
+EMPTY_AND_READ_ONLY = """
 entry.unlink()
-for cubin in tritons.rglob("*.cubin"):
-    cubin.write_bytes(cubin.read_bytes()[:-100])
+make_read_only(ours)
 assert load() == first
+assert not tritons.exists(), "Triton's cache is trusted when it is damaged"
 """
-
-TRITONS_READ_ONLY = """
-import shutil
-entry.unlink()
-shutil.rmtree(tritons, ignore_errors=True)
-make_read_only(tritons)
-assert load() == first
-"""
-
-trusts_triton = pytest.mark.xfail(
-    reason="a new kernel is compiled through Triton's own cache", raises=AssertionError, strict=True
-)
 
 
 @pytest.mark.parametrize(
@@ -89,8 +76,7 @@ trusts_triton = pytest.mark.xfail(
         pytest.param(DAMAGED, id="damaged"),
         pytest.param(READ_ONLY, id="read-only"),
         pytest.param(READ_ONLY_AND_FULL, id="read-only and full"),
-        pytest.param(TRITONS_DAMAGED, id="Triton's damaged", marks=trusts_triton),
-        pytest.param(TRITONS_READ_ONLY, id="Triton's read-only", marks=trusts_triton),
+        pytest.param(EMPTY_AND_READ_ONLY, id="read-only and empty"),
     ],
 )
 def test_a_bad_cache_gives_the_same_machine_code(tmp_path, steps):

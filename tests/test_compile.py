@@ -43,7 +43,7 @@ def test_every_kernel_compiles_and_fits(arch):
     text = "".join(path.read_text() for path in sources)
     launched = set(re.findall(r"(?:Launch\.of|_launch)\(\s*(\w+),", text)) - {"kernel"}
     missing = launched - {facts["kernel"] for facts in compiled(arch)}
-    assert missing == (set() if arch == 90 else {"multiply_planes_hopper"})
+    assert missing == (set() if arch == 90 else {"multiply_planes_hopper", "multiply_limbs_hopper"})
     for facts in compiled(arch):
         assert facts["shared_bytes"] <= SHARED_LIMITS[arch], facts
         assert facts["parameters"] == facts["passed"], facts
@@ -59,7 +59,7 @@ def test_each_kernel_uses_what_its_name_says():
             assert uses == [".shared"], facts
         elif name.startswith("float32"):
             assert not {"mma.sync", "wgmma"} & set(uses), facts
-        elif facts["kernel"].startswith("multiply_planes"):
+        elif facts["kernel"].startswith("multiply_planes") or "hopper" in facts["kernel"]:
             assert "wgmma" in uses, facts
 
 
@@ -95,4 +95,5 @@ def test_the_disk_cache_is_shared_and_survives_damage(tmp_path):
 
 def test_importing_loads_nothing_heavy():
     modules = run_python("-c", "import sys, tilemul; print(*sys.modules)").split()
-    assert not {"cuda", "cupy", "jax", "ml_dtypes", "rich", "torch", "triton"} & set(modules)
+    heavy = {"cuda", "cupy", "dask", "jax", "ml_dtypes", "rich", "torch", "triton", "wgpu"}
+    assert not heavy & set(modules)

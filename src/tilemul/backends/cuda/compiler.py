@@ -1,6 +1,7 @@
 """Turns launches into machine code with Triton, and keeps it on disk.
 
-Triton has a cache too, but a lookup there starts by hashing the whole compiler.
+Triton's own cache is left out, with `triton.compile`: a lookup there starts by hashing the whole
+compiler, a damaged entry is trusted, and a read-only folder is an error.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -18,8 +19,9 @@ from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 
 from ...layout import ALIGNMENT
@@ -35,7 +37,7 @@ from .launch import (
     type_name,
 )
 
-_PARSING = threading.Lock()
+_PARSING = threading.Lock()  # Python's parser can fail when two threads are in it
 
 
 class Variant(NamedTuple):
@@ -91,8 +93,8 @@ def _type_of(leaf: Any) -> str:
     return "constexpr"
 
 
-def compile_variant(variant: Variant, arch: int) -> Any:
-    """Triton's compiled kernel. This needs no GPU."""
+def compile_variant(variant: Variant, arch: int) -> tuple[Binary, str]:
+    """The machine code and its PTX. This needs no GPU."""
     kernel = variant.kernel
     source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
         kernel,
@@ -100,19 +102,26 @@ def compile_variant(variant: Variant, arch: int) -> Any:
         dict(variant.constants),
         {path: [["tt.divisibility", of]] for path, of in variant.multiples},
     )
-    source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
-    options = {**dict(variant.options), "enable_fp_fusion": True, "sanitize_overflow": False}
-    return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
-
-
-def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For the steps that parse Python: its parser can fail when two threads are in it."""
-
-    def locked(*arguments: Any) -> Any:
-        with _PARSING:
-            return function(*arguments)
-
-    return locked
+    target = GPUTarget("cuda", arch, 32)
+    backend, context = make_backend(target), ir.context()
+    options = backend.parse_options(
+        {**dict(variant.options), "enable_fp_fusion": True, "sanitize_overflow": False}
+    )
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    functions, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+    with _PARSING:
+        code = source.make_ir(target, options, functions, modules, context)
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, source.language)
+    facts, forms = {"target": target, **vars(options)}, {}
+    for form, lower in stages.items():
+        code = forms[form] = lower(code, facts)
+    name, ptx = facts["name"], forms["ptx"]
+    if facts["global_scratch_size"] or facts["profile_scratch_size"]:
+        raise RuntimeError(f"Triton wants scratch memory for {name}, which tilemul never passes")
+    parameters = len(set(re.findall(rf"{name}_param_\d+", ptx)))
+    return Binary(name, 32 * facts["num_warps"], facts["shared"], parameters, code), ptx
 
 
 def binaries(variants: Sequence[Variant], arch: int) -> list[Binary]:
@@ -132,16 +141,7 @@ def _binary(variant: Variant, arch: int) -> Binary:
     path = cache_directory() / f"{name}-{_digest(identity.encode()).decode()[:32]}"
     found = _read(path)
     if found is None:
-        compiled = compile_variant(variant, arch)
-        facts = compiled.metadata
-        if facts.global_scratch_size or facts.profile_scratch_size:
-            raise RuntimeError(
-                f"Triton wants scratch memory for {name}, which tilemul never passes"
-            )
-        parameters = len(set(re.findall(rf"{facts.name}_param_\d+", compiled.asm["ptx"])))
-        found = Binary(
-            facts.name, 32 * facts.num_warps, facts.shared, parameters, compiled.asm["cubin"]
-        )
+        found, _ = compile_variant(variant, arch)
         _write(path, found)
     return found
 
