@@ -33,6 +33,7 @@ def pytest_addoption(parser):
         help="fail unless these are present: cuda, interpreter, triton, torch, cupy, webgpu, "
         "subgroups-N (with commas)",
     )
+    parser.addoption("--rounds", type=int, default=1, help="of the differential test")
 
 
 def pytest_configure(config):
@@ -116,7 +117,7 @@ def fixture_over(pairs):
 float32_route = routes(
     None, "fma", "shared", "shuffle", "split", "split-portable", on_webgpu=("shared", "shuffle")
 )
-any_type_route = routes(None, "shared")
+any_type_route = routes(None, "plain", "shared")
 skinny_route = routes("stream")
 tiny_route = routes("tiny")
 named_route = routes("shared", "shuffle", on_webgpu=("shared", "shuffle"))

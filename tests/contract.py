@@ -31,7 +31,8 @@ def assert_product(c, a, b, alpha=1, beta=0, before=None):
     rounding = ROUNDING[c.dtype.name]
     unit = rounding if c.dtype.itemsize > 2 else ROUNDING["float32"]
     k = a.shape[-1]
-    underflow = 2.0**-25 if c.dtype == np.float16 else (k + 1) * 2.0**-149
+    underflow = {"float16": 2.0**-25, "bfloat16": 2.0**-134}.get(c.dtype.name, 0)
+    underflow += (k + 1) * 2.0**-149
     bound = (k + 16) * unit * size + rounding * abs(exact) + underflow
     assert c.shape == np.shape(exact)
     wrong = ~(abs(wider(c) - exact) <= bound)

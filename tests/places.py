@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -68,6 +69,10 @@ class Place:
     def get(self, array):
         return np.asarray(array)
 
+    def unpooled(self):
+        """Each array gets an allocation of its own, so that a sanitizer knows where it ends."""
+        return nullcontext()
+
     def view(self, buffer, shape, strides, offset=0):
         """Elements of a flat array. Strides and offset count elements."""
         size = buffer.itemsize
@@ -128,6 +133,11 @@ class CupyPlace(Place):
 
     def get(self, array):
         return array.get()
+
+    def unpooled(self):
+        import cupy
+
+        return cupy.cuda.using_allocator(None)
 
     def view(self, buffer, shape, strides, offset=0):
         import cupy

@@ -27,3 +27,23 @@ def transposition(*shape, dtype="float32", in_place=False):
     return (
         Move("transpose", conj=True).pose([] if in_place else [a], a if in_place else None).problem
     )
+
+
+def of_case(case):
+    """The problem that one of the benchmark's products or transposes poses."""
+
+    def layout(name, rows, columns):
+        how, dtype = case.layout_of(name), resolve(case.dtype)
+        batch = (case.batch,) if case.batch and how != "broadcast" else ()
+        if how == "transposed":
+            return Layout.dense((*batch, columns, rows), dtype).T
+        width = {"padded": (columns // 32 + 1) * 32, "stepped": 2 * columns}.get(how, columns)
+        strides = (*[rows * width] * len(batch), width, 1 + (how == "stepped"))
+        aligned = how != "offset" or dtype.itemsize == 16
+        return Layout((*batch, rows, columns), strides, dtype, aligned)
+
+    if case.operation == "transpose":
+        return Move("transpose").pose([layout("a", *case.sizes)], None).problem
+    m, k, n = case.sizes
+    request = PLAIN_MATMUL._replace(dtype=case.result, mod=case.mod)
+    return request.pose([layout("a", m, k), layout("b", k, n)], None).problem

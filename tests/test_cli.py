@@ -235,6 +235,9 @@ def test_bench_reports_every_operation(files, capsys, monkeypatch, tmp_path):
     suite = [
         Case("matmul", (9, 8, 7), batch=3, data="softmax", layout="a transposed"),
         Case("matmul", (9, 8, 7), "bfloat16"),
+        Case("matmul", (9, 8, 7), "complex64", 3, layout="a stepped, b broadcast"),
+        Case("matmul", (9, 8, 7), "int8", result="int32", layout="offset"),
+        Case("matmul", (9, 8, 7), "int64", data="15 bits", holder="Matrix"),
         Case("gemv", (9, 8, 1), layout="padded"),
         Case("ger", (9, 1, 7)),
         Case("transpose", (9, 7), "complex128", layout="padded"),
@@ -252,10 +255,39 @@ def test_bench_reports_every_operation(files, capsys, monkeypatch, tmp_path):
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_bench_refuses_to_time_a_wrong_result(files, capsys, monkeypatch):
-    monkeypatch.setitem(cases.SUITES, "demo", [Case("matmul", (9, 8, 7))])
-    monkeypatch.setattr(api, "matmul", lambda a, b, **options: a @ b * 1.001)
-    refused(capsys, "bench demo --backend cpu", "breaks the numerical contract")
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"dtype": "complex64"}, {"dtype": "int16", "batch": 9}, {"dtype": "int64", "mod": 10**9}],
+    ids=str,
+)
+def test_bench_refuses_to_time_a_wrong_result(files, capsys, monkeypatch, options):
+    matmul, command = api.matmul, "bench demo --backend cpu --seconds 0.001"
+
+    def wrong_at_the_end(*operands, **options):
+        c = matmul(*operands, **options)
+        c.flat[-1] += 1 if c.dtype.kind == "i" else 0.001
+        return c
+
+    monkeypatch.setitem(cases.SUITES, "demo", [Case("matmul", (99, 8, 77), **options)])
+    assert main(command.split()) == 0
+    capsys.readouterr()
+    monkeypatch.setattr(api, "matmul", wrong_at_the_end)
+    refused(capsys, command, "breaks the numerical contract")
+
+
+def test_the_sweep_repeats_with_its_seed_and_puts_the_worst_first(files, capsys, tmp_path):
+    def swept(seed):
+        command = (
+            f"bench sweep --seed {seed} --cases 12 --backend cpu --seconds 0.001 --json r.json"
+        )
+        assert main([*command.split(), "--peers", "numpy"]) == 0
+        assert f"seed {seed}" in (printed := capsys.readouterr().out) and "have no peer" in printed
+        rows = json.loads((tmp_path / "r.json").read_text())["rows"]
+        ratios = [row["speedups"]["NumPy"] for row in rows]
+        assert len(ratios) == 12 and ratios == sorted(ratios)
+        return {row["case"] for row in rows}
+
+    assert swept(1) == swept(1) != swept(2)
 
 
 @pytest.mark.parametrize(

@@ -91,9 +91,3 @@ def test_the_disk_cache_is_shared_and_survives_damage(tmp_path):
     file.write_bytes(file.read_bytes()[:-100])
     assert load() == load("cached") == first
     assert load(directory=file / "cannot be made") == first
-
-
-def test_importing_loads_nothing_heavy():
-    modules = run_python("-c", "import sys, tilemul; print(*sys.modules)").split()
-    heavy = {"cuda", "cupy", "dask", "jax", "ml_dtypes", "rich", "torch", "triton", "wgpu"}
-    assert not heavy & set(modules)

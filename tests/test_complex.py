@@ -56,6 +56,29 @@ def test_complex64_on_the_tensor_cores(complex64_route, rng, layout):
     assert_product(complex64_route.place.get(c), a, b)
 
 
+@pytest.mark.parametrize("kernel", ["fma", "shared", "split", "stream", "tiny"])
+@pytest.mark.parametrize("layout", LAYOUTS[:4])
+@pytest.mark.parametrize("batches", [((2,), ()), ((), (2,))], ids=str)
+def test_a_short_sum_goes_straight_to_the_result(
+    device_place, monkeypatch, rng, kernel, layout, batches
+):
+    from tilemul.backends.cuda import plan_complex
+
+    monkeypatch.setattr(plan_complex, "_apart", lambda *arguments: ())
+    a, b = sample(rng, "complex64", *batches[0], 37, 5), sample(rng, "complex64", *batches[1], 5, 9)
+    left, right = (Laid(device_place, x, layout).array for x in (a, b))
+    out = Laid(device_place, np.zeros((2, 37, 9), np.complex64), "padded")
+    assert str(tm.explain(left, right, out=out.array, kernel=kernel).steps[0]).startswith("embed")
+    tm.matmul(left, right, out=out.array, kernel=kernel)
+    assert_product(out.read(), a, b)
+
+
+def test_inf_reaches_the_parts_that_it_should(route):
+    a, b = np.ones((300, 1), np.complex64) * (1 + 2j), np.ones((1, 90), np.complex64)
+    b[0, 7] = complex(1, np.inf)
+    assert_array_equal(route.matmul(a, b)[:, 7], complex(-np.inf, np.inf))
+
+
 def test_a_long_sum_in_segments(route, rng):
     a, b = sample(rng, "complex64", 1, 3001), sample(rng, "complex64", 3001, 2)
     assert_product(route.matmul(a, b), a, b)

@@ -1,13 +1,17 @@
 """The planner, which needs no GPU; and what it plans when memory is short."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from contract import normal
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import GPUS, product, transposition
+from problems import GPUS, of_case, product, transposition
 
 import tilemul as tm
+from tilemul.bench import sweep
+from tilemul.bench.cases import SUITES
 
 pytest.importorskip("triton")
 
@@ -55,6 +59,12 @@ def test_a_new_size_rarely_needs_a_new_variant():
         (product(8001, 8001, 1), "stream"),
         (product(8, 8 * 10**6, 8), "stream"),
         (product(8001, 1, 8001, adds=True), "stream"),
+        (product(8192, 8192, 8, "bfloat16"), "mma"),
+        (product(8001, 8001, 8001, "bfloat16"), "planes"),
+        (product(4096, 4096, 4096, "int32"), "planes"),
+        (product(4096, 4096, 4096, "complex64"), "split"),
+        (product(4, 10, 9, "int64", batch=(10**5,), mod=2**31 - 19), "plain"),
+        (product(1, 100, 1, batch=(10**6,)), "plain"),
         (transposition(16384, 16384), "shared"),
         (transposition(8001, 8001, dtype="int8"), "realign"),
         (transposition(3 * 10**7, 3), "gather"),
@@ -75,6 +85,16 @@ def test_each_kernel_gets_its_kind_of_work(problem, kernel):
 def test_scratch_keeps_its_limit(m, k, n, batch, arch):
     problem = product(m, k, n, batch=batch)
     assert plan(problem, GPUS[arch]).scratch_bytes <= 1.5 * problem.input_bytes + 2**25
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_the_benchmarks_cases_keep_the_limit_in_every_type_and_layout(arch):
+    swept = sweep.cases(arch, 1000, SimpleNamespace(holders=[], on_gpu=True))
+    for case in (*swept, *SUITES["integer"], *SUITES["half"], *SUITES["wide"]):
+        problem = of_case(case)
+        partial_sums = problem.result_bytes * (problem.c.dtype.kind == "c")
+        limit = 1.5 * problem.input_bytes + 2**25 + partial_sums
+        assert plan(problem, GPUS[arch]).scratch_bytes <= limit, case
 
 
 @pytest.mark.parametrize(

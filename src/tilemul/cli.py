@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import importlib.util
+import random
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from .bench.cases import SUITES
 from .bench.peers import PEERS
 from .rules import PRECISIONS, Move, Multiply, Request
 from .scale import progress
+
+_SUITES = (*SUITES, "sweep")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -58,10 +61,14 @@ def _parser() -> argparse.ArgumentParser:
     info.set_defaults(run=_info)
 
     bench = commands.add_parser("bench", help="time tilemul beside the installed peers")
-    bench.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+    bench.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(_SUITES)}")
+    bench.add_argument("--seed", type=int, help="of the sweep; by default a new one")
+    bench.add_argument("--cases", type=int, default=300, help="in the sweep")
     bench.add_argument("--backend", choices=BACKENDS)
     bench.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    bench.add_argument("--seconds", type=float, default=2, help="for each contender and case")
+    bench.add_argument(
+        "--seconds", type=float, help="for each contender and case: 2, or 0.05 in the sweep"
+    )
     bench.add_argument("--json", type=Path, metavar="FILE")
     bench.add_argument("--plot", type=Path, metavar="FILE", help="needs the `plot` extra")
     bench.set_defaults(run=_bench)
@@ -126,21 +133,25 @@ def _bench(options: argparse.Namespace) -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from .bench import report, run
+    from .bench import report, run, sweep
     from .bench.arrays import Arrays
 
     suites = options.suites or ["float32"]
-    if unknown := set(suites) - SUITES.keys():
-        raise ValueError(f"there is no suite {min(unknown)!r}; there are {', '.join(SUITES)}")
+    if unknown := set(suites) - set(_SUITES):
+        raise ValueError(f"there is no suite {min(unknown)!r}; there are {', '.join(_SUITES)}")
     if options.plot and not importlib.util.find_spec("matplotlib"):
         raise RuntimeError("--plot needs matplotlib: install tilemul's `plot` extra")
     for path in filter(None, (options.json, options.plot)):
         npy.check_target(path)
 
-    arrays = Arrays(options.backend)
-    device = BACKENDS["cuda" if arrays.on_gpu else options.backend or "cpu"].describe()[0]
-    title = f"{arrays.name} arrays; {device}"
-    cases = [case for suite in suites for case in SUITES[suite]]
+    arrays, is_sweep = Arrays(options.backend), "sweep" in suites
+    seed = random.randrange(10**6) if options.seed is None else options.seed
+    swept = sweep.cases(seed, options.cases * is_sweep, arrays)
+    cases = [case for suite in suites for case in SUITES.get(suite, swept)]
+    named = options.backend or (cases and cases[0].backend)
+    device = BACKENDS[named or ("cuda" if arrays.on_gpu else "cpu")].describe()[0]
+    title = f"{arrays.name} arrays; {device}" + f"; seed {seed}" * is_sweep
+    seconds = options.seconds or (0.05 if is_sweep else 2)
     quiet = not sys.stderr.isatty()
     # A bar that redrew itself from a thread would disturb the timing.
     steps = track(
@@ -148,9 +159,12 @@ def _bench(options: argparse.Namespace) -> None:
     )
     rows = []
     for case in steps:
-        rows.append(run.measure(case, arrays, options.backend, options.peers, options.seconds))
+        rows.append(run.measure(case, arrays, options.backend, options.peers, seconds))
+        rows = sweep.worst_first(rows) if is_sweep else rows
         if options.json:  # each time, so that a run that is stopped keeps its rows
             report.write_json(rows, title, options.json)
     Console(width=None if sys.stdout.isatty() else 200).print(report.table(rows, title))
+    if is_sweep:
+        print(*sweep.summary(rows), sep="\n")
     if options.plot:
         report.write_plot(rows, title, options.plot)

@@ -16,6 +16,7 @@ _KINDS = {
     **dict.fromkeys(("float16", "bfloat16", "float32", "float64"), REAL),
     **dict.fromkeys(("complex64", "complex128"), COMPLEX),
 }
+NAMES = tuple(_KINDS)  # of the types that products take
 
 
 def resolve(dtype: Any) -> DType:
@@ -40,7 +41,7 @@ def as_given(dtype: Any) -> DType:
 
 def kind(dtype: DType) -> int:
     if dtype.name not in _KINDS:
-        raise TypeError(f"products do not take {dtype}; they take {', '.join(_KINDS)}")
+        raise TypeError(f"products do not take {dtype}; they take {', '.join(NAMES)}")
     return _KINDS[dtype.name]
 
 

@@ -11,19 +11,28 @@ class Case:
     dtype: str = "float32"
     batch: int | None = None
     data: str = "normal"  # see Arrays.make
-    layout: str = "dense"  # see Arrays.lay_out
+    layout: str = "dense"  # of all operands, or as in "a stepped, b padded": see Arrays.lay_out
+    result: str | None = None  # matmul's dtype=
+    mod: int | None = None
+    holder: str | None = None  # tilemul is given "CuPy" arrays or a "Matrix", in the same layout
     kernel: str | None = None
     backend: str | None = None  # unless the command names one
 
     def __str__(self) -> str:
         batch = f"{self.batch:,} of " if self.batch else ""
-        words = [self.operation, batch + " x ".join(map(str, self.sizes)), self.dtype]
+        words = [self.operation, batch + " x ".join(map(str, self.sizes))]
+        words += [f"{self.dtype} to {self.result}" if self.result else self.dtype]
+        words += [f"mod {self.mod}"] * bool(self.mod)
         words += [
             getattr(self, option)
-            for option in ("data", "layout", "kernel")
+            for option in ("data", "layout", "holder", "kernel")
             if getattr(self, option) != getattr(Case, option)
         ]
         return ", ".join(words)
+
+    def layout_of(self, operand: str) -> str:
+        parts = (part.rpartition(" ") for part in self.layout.split(", "))
+        return next((layout for only, _, layout in parts if only in ("", operand)), "dense")
 
 
 def square(n: int, **options: Any) -> Case:
@@ -97,6 +106,30 @@ SUITES: dict[str, list[Case]] = {
             *(Case("transpose", (n, n), x) for x in ("float32", "float16") for n in (8192, 8001)),
             Case("transpose", (8192, 8192), kernel="shuffle"),
         )
+    ],
+    "integer": [
+        *(
+            square(n, **x)
+            for n in (4096, 8192)
+            for x in ({"dtype": "int32"}, {"dtype": "int32", "data": "7 bits"}, {"dtype": "int64"})
+        ),
+        *(square(8192, dtype="int8", result="int32", layout=x) for x in ("dense", "b transposed")),
+        square(4096, dtype="bool"),
+        *(square(4096, dtype="int64", mod=x) for x in (65521, 2**61 - 1)),
+    ],
+    "half": [
+        Case("matmul", sizes, dtype)
+        for dtype in ("bfloat16", "float16")
+        for sizes in ((8001,) * 3, (4096, 768, 50257), (4095, 4097, 4099), (4096,) * 3, (8192,) * 3)
+    ],
+    "wide": [
+        *(square(n, dtype=x) for x in ("complex64", "float64") for n in (4096, 8001, 8192)),
+        square(4096, dtype="complex128"),
+    ],
+    "programs": [
+        *(Case("gpt2 step", sizes) for sizes in ((16, 512), (1, 16))),
+        Case("from host", (16384,) * 3),
+        Case("capped", (32768,) * 3),
     ],
     "batched": [square(d, batch=2**25 // d**2) for d in (2, 3, 4, 5, 8, 9, 16, 32, 64)],
     "skinny": [

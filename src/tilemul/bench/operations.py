@@ -1,20 +1,17 @@
 """For each operation: its operands, tilemul's call, and the check of a result."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from .. import api, calls
+from .. import api, calls, dtypes
 from ..matrix import unwrapped
 from ..rules import PLAIN_MATMUL, Move, Request
-from . import resident
-from .arrays import Arrays
+from . import checks, resident
+from .arrays import Arrays, installed
 from .cases import Case
-
-_ROUNDING = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
-_CHECKED_ROWS = 512
+from .timing import Contender
 
 
 class Operation(ABC):
@@ -23,7 +20,8 @@ class Operation(ABC):
 
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         self.case, self.arrays = case, arrays
-        given = {"backend": backend or case.backend, "kernel": case.kernel}
+        given: dict[str, Any] = {"backend": backend or case.backend, "kernel": case.kernel}
+        given |= {"dtype": case.result, "mod": case.mod}
         self.is_on_adapter = given["backend"] == "webgpu"
         self.options: dict[str, Any] = {name: value for name, value in given.items() if value}
         self.ours: partial[Any]  # with no wrapper round it, like a peer's call
@@ -36,22 +34,30 @@ class Operation(ABC):
     def make(self, name: str, rows: int, columns: int, data: str = "normal") -> Any:
         batch = (self.case.batch,) if self.case.batch else ()
         x = self.arrays.make((*batch, rows, columns), self.case.dtype, data)
-        only, _, layout = self.case.layout.rpartition(" ")
-        return self.arrays.lay_out(x, layout) if only in ("", name) else x
+        return self.arrays.lay_out(x, self.case.layout_of(name))
 
     def bound(self, function: Callable[..., Any], *operands: Any, **named: Any) -> "partial[Any]":
         """tilemul's call, on data that is already where it runs."""
         return partial(function, *map(self.placed, operands), **named, **self.options)
 
     def placed(self, array: Any) -> Any:
-        return resident.on_adapter(array) if self.is_on_adapter and array is not None else array
+        if array is None:
+            return None
+        if self.is_on_adapter or self.case.holder == "Matrix":
+            return resident.as_matrix(array, "webgpu" if self.is_on_adapter else None)
+        return installed("cupy").from_dlpack(array) if self.case.holder == "CuPy" else array
 
     def our_result(self) -> Any:
         """As one of the benchmark's arrays."""
         result = self.ours()
         if self.is_on_adapter:
             return self.arrays.xp.asarray(result.numpy(), **self.arrays.where)
-        return result
+        result = unwrapped(result)
+        return self.arrays.xp.from_dlpack(result) if self.case.holder == "CuPy" else result
+
+    def rivals(self, peers: Sequence[str]) -> Iterator[Contender] | None:
+        """Its own contenders, if it is not what the usual peers time: one call on a device."""
+        return None
 
     @abstractmethod
     def kernel(self) -> str: ...
@@ -70,35 +76,23 @@ class Matmul(Operation):
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         super().__init__(case, arrays, backend)
         m, k, n = case.sizes
-        b_data = case.data if case.data in ("uniform", "triangular", "15 bits") else "normal"
-        self.a, self.b = self.make("a", m, k, case.data), self.make("b", k, n, b_data)
+        is_for_both = case.data in ("uniform", "triangular") or case.data.endswith("bits")
+        self.a = self.make("a", m, k, case.data)
+        self.b = self.make("b", k, n, case.data if is_for_both else "normal")
         self.operands = (self.a, self.b)
-        self.flops = 2 * (case.batch or 1) * m * k * n
-        self.bytes = (case.batch or 1) * (m * k + k * n + m * n) * self.a.itemsize
+        self.result_dtype = dtypes.resolve(case.result or case.dtype)
+        results = (case.batch or 1) * m * n
+        self.flops = (8 if self.result_dtype.kind == "c" else 2) * results * k
+        self.bytes = self.a.nbytes + self.b.nbytes + results * self.result_dtype.itemsize
         self.ours = self.bound(api.matmul, self.a, self.b)
 
     def kernel(self) -> str:
         return self._planned(PLAIN_MATMUL, (self.placed(self.a), self.placed(self.b)))
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
-        """Against float64, on an even sample of the rows, or of the batch."""
-        sample = slice(None, None, math.ceil(len(self.a) / _CHECKED_ROWS))
-        a, b, result = self.a[sample], self.b[sample] if self.case.batch else self.b, call()[sample]
-        if self.case.dtype not in _ROUNDING:  # integers, by their definition on the first row
-            same = bool(
-                (self.arrays.cast((a[0, :, None] * b).sum(0), self.case.dtype) == result[0]).all()
-            )
-            return float(not same), same
-        a, b, result = (self.arrays.cast(x, "float64") for x in (a, b, result))
-        exact, size = a @ b, abs(a) @ abs(b)
-        if before is not None:
-            exact, size = exact + before[sample], size + abs(before[sample])
-        rounding = _ROUNDING[self.case.dtype]
-        # Twice the contract's bound, since for float64 the reference errs as much.
-        bound = 2 * ((a.shape[-1] + 16) * min(rounding, 2**-24) * size + rounding * abs(exact))
-        wrong_by = abs(result.reshape(exact.shape) - exact)
-        relative = float((wrong_by**2).sum() / (exact**2).sum()) ** 0.5
-        return relative, bool((wrong_by <= bound).all())
+        if self.result_dtype.kind in "biu":
+            return checks.of_integers(self.arrays, self.a, self.b, call(), self.case.mod)
+        return checks.of_floats(self.arrays, self.a, self.b, call(), before)
 
 
 class Gemv(Matmul):

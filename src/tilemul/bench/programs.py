@@ -8,7 +8,7 @@ from typing import Any
 from .arrays import Arrays
 from .cases import Case
 from .operations import Operation
-from .peers import Contender
+from .timing import Contender
 
 _TOLERANCE = 2**-14  # of a gradient's largest element. One TF32 rounding is eight times this.
 
@@ -40,7 +40,6 @@ class TrainingStep(Operation):
         return "accelerate"
 
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
-        """They take the place of the usual peers, which time single products."""
         if "torch" in peers:
             yield Contender("PyTorch", partial(self._step, self.model), self.arrays.wait)
 

@@ -1,4 +1,4 @@
-"""The benchmark's arrays on a WebGPU adapter, which no peer can put there."""
+"""The benchmark's arrays in a Matrix, and on a WebGPU adapter, where no peer can put them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,14 +9,14 @@ from ..backends import webgpu
 from ..matrix import Matrix
 
 
-def on_adapter(array: Any) -> Matrix:
+def as_matrix(array: Any, backend: str | None) -> Matrix:
     """A copy with the same strides. A vector becomes a column."""
     array = array[:, None] if array.ndim == 1 else array
     shape, strides, _, _ = calls.inspect(array)[2]
     (rows, columns), (row, column) = shape[-2:], strides[-2:]
     if min(rows, columns) > 1 and row < column:
-        return on_adapter(array.swapaxes(-1, -2)).T
-    return Matrix(array, backend="webgpu", row_bytes=max(row, columns) * array.itemsize)
+        return as_matrix(array.swapaxes(-1, -2), backend).T
+    return Matrix(array, backend=backend, row_bytes=max(row, columns) * array.itemsize)
 
 
 def wait(result: Any = None) -> None:

@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from . import resident
+from .. import dtypes
+from ..frameworks import FRAMEWORKS
+from ..layout import ceil_div
+from . import operations, programs, resident, streaming
 from .arrays import Arrays
 from .cases import Case
-from .operations import OPERATIONS, Operation
-from .peers import PEERS, Contender
-from .timing import median_seconds
+from .operations import Operation
+from .peers import PEERS
+from .timing import Contender, median_seconds
 
+OPERATIONS = operations.OPERATIONS | programs.OPERATIONS | streaming.OPERATIONS
 OURS = "tilemul"
 _COPY = "copy"
+# How a peer says that it lacks a type, or the memory.
+_REFUSALS = (BufferError, MemoryError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -50,19 +56,20 @@ def measure(
         raise RuntimeError(f"tilemul's result for {case} breaks the numerical contract")
     wait = resident.wait if work.is_on_adapter else arrays.wait
     contenders, errors = [Contender(OURS, work.ours, wait)], {OURS: error}
-    for peer in peers:
-        with suppress(
-            BufferError, MemoryError, RuntimeError, TypeError, ValueError
-        ):  # it lacks this type, or the memory
-            for contender in PEERS[peer](work, arrays):
-                errors[contender.name], _ = work.check(partial(_result_of, contender, arrays))
-                contenders.append(contender)
+    if (rivals := work.rivals(peers)) is not None:
+        contenders += rivals
+    elif not case.mod:  # which no peer has
+        for peer in peers:
+            with suppress(*_REFUSALS):
+                for contender in PEERS[peer](work, arrays):
+                    errors[contender.name], _ = work.check(partial(_result_of, contender, arrays))
+                    contenders.append(contender)
     if work.is_bound_by_memory:
         times = median_seconds([*contenders, _copy(work, arrays)], seconds)
         limit = times.pop(_COPY)
     else:
         times = median_seconds(contenders, seconds)
-        limit = work.flops / _peak_flops(arrays, case.dtype, not work.is_on_adapter)
+        limit = work.flops / _peak_flops(arrays, case, not work.is_on_adapter)
     return Row(
         str(case),
         work.kernel(),
@@ -78,7 +85,9 @@ def measure(
 def _result_of(contender: Contender, arrays: Arrays) -> Any:
     result = contender.call()
     contender.wait(result)
-    return arrays.xp.from_dlpack(result)
+    if arrays.on_gpu:
+        return arrays.xp.from_dlpack(result)
+    return FRAMEWORKS[type(result)].as_numpy(result)
 
 
 def _copy(work: Operation, arrays: Arrays) -> Contender:
@@ -95,18 +104,31 @@ def _copy(work: Operation, arrays: Arrays) -> Contender:
     return Contender(_COPY, copy, arrays.wait)
 
 
-@cache
-def _peak_flops(arrays: Arrays, dtype: str, has_tensor_cores: bool) -> float:
-    """The peer's rate on large matrices. On tensor cores, float32 can be three float16 products."""
-    n = 8192 if arrays.on_gpu else 1536
-
-    def rate(name: str) -> float:
-        a: Any = arrays.make((n, n), name, "normal")
-        product = Contender(name, partial(arrays.xp.matmul, a, a), arrays.wait)
-        return 2 * n**3 / median_seconds([product], 0.6)[name]
-
-    if dtype == "float64":
-        return rate(dtype)
+def _peak_flops(arrays: Arrays, case: Case, has_tensor_cores: bool) -> float:
+    """From the peer's rate in the type that the hardware is best at."""
+    dtype = dtypes.real_type(dtypes.resolve(case.dtype))
+    if dtype.name == "float64":
+        return _rate(arrays, "float64")
     if not (arrays.on_gpu and has_tensor_cores):
-        return rate("float32")
-    return max(rate("float32"), rate("float16") / 3) if dtype == "float32" else rate("float16")
+        return _rate(arrays, "float32")
+    if dtype.name == "float32":  # it can be three float16 products
+        return max(_rate(arrays, "float32"), _rate(arrays, "float16") / 3)
+    return _rate(arrays, "float16") * (2 / _byte_products(case) if dtype.kind in "biu" else 1)
+
+
+def _byte_products(case: Case) -> int:
+    """How many pairs of the operands' bytes reach the result."""
+    size = dtypes.resolve(case.dtype).itemsize
+    if case.mod:
+        return min(size, ceil_div(case.mod.bit_length(), 8)) ** 2
+    kept = dtypes.resolve(case.result or case.dtype).itemsize
+    size = int(case.data.split()[0]) // 8 + 1 if case.data.endswith("bits") else size
+    return sum(i + j < kept for i in range(size) for j in range(size))
+
+
+@cache
+def _rate(arrays: Arrays, dtype: str) -> float:
+    n = 8192 if arrays.on_gpu else 1536
+    a: Any = arrays.make((n, n), dtype, "normal")
+    product = Contender(dtype, partial(arrays.xp.matmul, a, a), arrays.wait)
+    return 2 * n**3 / median_seconds([product], 0.6)[dtype]

@@ -16,7 +16,7 @@ from ..matrix import Matrix
 from .arrays import Arrays, installed
 from .cases import Case
 from .operations import Matmul, Operation
-from .peers import Contender
+from .timing import Contender
 
 
 class FromHost(Matmul):
@@ -26,7 +26,6 @@ class FromHost(Matmul):
         super().__init__(case, Arrays("cpu"), backend)
 
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
-        """They take the place of the usual peers, which time arrays that are on the GPU."""
         a, b = self.operands
         if not isinstance(self._plan(), HostPlan):
             if "numpy" in peers:

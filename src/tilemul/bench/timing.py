@@ -3,9 +3,14 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from .peers import Contender
+
+class Contender(NamedTuple):
+    name: str
+    call: Callable[[], Any]
+    wait: Callable[[Any], Any]  # for the device to finish with a result
 
 
 def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str, float]:

@@ -127,6 +127,9 @@ class Route(NamedTuple):
     segment_step: int = SEGMENT_STEP
 
 
+Routes = Callable[[Any, Gpu], Iterator[Route]]  # none if the kernel does not take the problem
+
+
 class Steps(NamedTuple):
     """The route that a planner took."""
 
@@ -137,7 +140,7 @@ class Steps(NamedTuple):
 
 
 def offers(
-    kernels: Mapping[str, Callable[[Any, Gpu], Iterator[Route]]],
+    kernels: Mapping[str, Routes],
     problem: Problem,
     gpu: Gpu,
     wanted: str | None,

@@ -1,19 +1,22 @@
-"""Routes for complex products: one real product, of each part of a with each part of b.
+"""Routes for complex products, which any real kernel does as one real product.
 
-Any real kernel does that into scratch, and `combine` adds the four results up.
+apart       each part of a meets each part of b where they lie, and `combine` adds the four
+            results up: for operands that are larger than the result
+embedded    b is written out as a real matrix, and the result is stored straight to its place
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...problem import Operand, Product
-from . import staging
+from ...layout import stored_shape
+from ...problem import Copy, Operand, Product
+from . import plan_moves, staging
 from .gpu import Gpu
-from .kernels import combine
+from .kernels import combine, embed
 from .kernels.complexes import in_real_parts
-from .launch import Launch, Route, Scratch
+from .launch import LAUNCH_SECONDS, Launch, Route, Routes, Scratch
 
 
 class Parts(NamedTuple):
@@ -23,15 +26,51 @@ class Parts(NamedTuple):
     in_batch: bool  # along a new axis
 
 
-def routes(
-    real_routes: Callable[[Product, Gpu], Iterator[Route]], p: Product, gpu: Gpu
-) -> Iterator[Route]:
+def routes(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
+    yield from _apart(real_routes, p, gpu)
+    is_embeddable = p.a.dtype.kind == p.b.dtype.kind == "c" and p.c.column == 1
+    if is_embeddable and not p.batch_invariant:
+        real, _, seconds = _embedded(p, gpu, Scratch())
+        for route in real_routes(real, gpu):
+            if route.segments == 1:
+                launches = partial(_embedded_launches, route, gpu)
+                yield Route(seconds + route.seconds, launches, applies_factors=False)
+
+
+def _embedded(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Product, list[Launch], float]:
+    """The real product, and the launches that must come before it, with their time."""
+    a, blocks = p.a, _room_for(p.b, p, p.k, 2 * p.n, scratch)
+    launches = [embed.launch(stored_shape(p.batch, p.b.batch), p.k, p.n, p.b, blocks)]
+    moved = 3 * p.b.stored_bytes(p.batch, p.k, p.n)
+    seconds = LAUNCH_SECONDS + moved / (0.7 * gpu.bytes_per_second)
+    if a.column != 1 and p.k > 1:
+        a = _room_for(p.a, p, p.m, p.k, scratch)
+        copy = Copy(stored_shape(p.batch, a.batch), p.m, p.k, p.a, a)
+        steps = plan_moves.plan(copy.simplified(), gpu, None)
+        launches, seconds = launches + steps.launches, seconds + steps.seconds
+    real = in_real_parts(replace(p, a=a, b=blocks, scales=False, adds=False, aliased=False))
+    a, b, c = (replace(x, column=1) for x in (real.a, replace(real.b, row=2 * p.n), real.c))
+    return replace(real, k=2 * p.k, n=2 * p.n, a=a, b=b, c=c), launches, seconds
+
+
+def _room_for(x: Operand, p: Product, rows: int, columns: int, scratch: Scratch) -> Operand:
+    """Dense matrices, which are broadcast as `x` is."""
+    room = scratch.take_matrices((*stored_shape(p.batch, x.batch), rows, columns), x.dtype)
+    return replace(room, batch=tuple(own and s for own, s in zip(x.batch, room.batch, strict=True)))
+
+
+def _embedded_launches(route: Route, gpu: Gpu, p: Product, scratch: Scratch) -> list[Launch]:
+    real, launches, _ = _embedded(p, gpu, scratch)
+    return launches + route.launches(real, scratch)
+
+
+def _apart(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
     parts = _parts(p.a, p.m), _parts(p.b.T, p.n)
     real = _real(p, *parts)
     for route in real_routes(real, gpu):
         if route.segments == 1 or not p.batch_invariant:
             seconds = route.seconds + staging.seconds(real, route.segments, gpu)
-            yield Route(seconds, partial(_launches, route, *parts))
+            yield Route(seconds, partial(_apart_launches, route, *parts))
 
 
 def _parts(x: Operand, lines: int) -> Parts:
@@ -52,7 +91,7 @@ def _real(p: Product, a_parts: Parts, b_parts: Parts) -> Product:
     return replace(p, batch=batch, m=m, n=n, a=a, b=b, c=c, scales=False, adds=False, aliased=False)
 
 
-def _launches(
+def _apart_launches(
     route: Route, a_parts: Parts, b_parts: Parts, p: Product, scratch: Scratch
 ) -> list[Launch]:
     real = staging.staged(_real(p, a_parts, b_parts), route, scratch)

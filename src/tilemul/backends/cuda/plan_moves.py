@@ -1,8 +1,6 @@
 """The planner for transposes and copies."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from ... import inplace
 from ...problem import Copy, InPlace, Operand, Slot
@@ -16,15 +14,15 @@ from .kernels import (
 )
 from .kernels.costs import memory_seconds
 from .kernels.words import SIZES
-from .launch import Launch, Route, Scratch, Steps, offers
+from .launch import Launch, Routes, Scratch, Steps, offers
 
-KERNELS: dict[str, Callable[[Any, Gpu], Iterator[Route]]] = {
+KERNELS: dict[str, Routes] = {
     "shared": transpose_shared.routes,
     "realign": transpose_realign.routes,
     "gather": transpose_gather.routes,
     "shuffle": transpose_shuffle.routes,
 }
-IN_PLACE_KERNELS: dict[str, Callable[[Any, Gpu], Iterator[Route]]] = {
+IN_PLACE_KERNELS: dict[str, Routes] = {
     "shared": transpose_shared.swap_routes,
     "shuffle": transpose_shuffle.routes,
 }

@@ -1,40 +1,27 @@
 """The planner for products."""
 
-import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ...problem import Product
 from . import plan_complex, staging
 from .gpu import Gpu
-from .kernels import combine, fma, shared, shuffle, split, stream, tiny
-from .launch import Route, Scratch, Steps, offers
-
-Routes = Callable[[Product, Gpu], Iterator[Route]]
-
-
-def _imported(module: str) -> Any:
-    """For kernels that float32 never needs: importing them is much of a first call's time."""
-    return importlib.import_module(module, __package__)
+from .kernels import combine, fma, plain, shared, shuffle, split, stream, tiny
+from .launch import Route, Routes, Scratch, Steps, offers
 
 
 def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
     if p.sum_dtype.kind in "biu" or fma.takes_halves(p):
-        yield from getattr(_imported(".plan_planes"), name)(p, gpu)
+        from . import plan_planes  # float32 never needs it, and imports are much of a first call
+
+        yield from getattr(plan_planes, name)(p, gpu)
 
 
-def _plain(p: Product, gpu: Gpu) -> Iterator[Route]:
-    if p.modulus or p.c.dtype.kind == "c":
-        yield from _imported(".kernels.plain").routes(p, gpu)
-
-
-# Each kernel lists its routes for a problem, and none if it does not take that problem.
 KERNELS: dict[str, Routes] = {
     "fma": fma.routes,
     "mma": fma.half_routes,
-    "plain": _plain,
+    "plain": plain.routes,
     "planes": partial(_planes, "routes"),
     "planes-portable": partial(_planes, "portable_routes"),
     "shared": shared.routes,
@@ -51,12 +38,9 @@ SPARE_BYTES = 32 << 20
 
 def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
     if problem.k == 0:  # no kernel has anything to sum, and this one stores zeros of any type
-        plain = _imported(".kernels.plain")
-        if problem.c.dtype.kind == "c":
-            return Steps(
-                kernel or "plain", 0.0, 0, plain.launches(plain.TILINGS[0], problem, Scratch())
-            )
-        return Steps(kernel or "shared", 0.0, 0, shared.launches(problem, Scratch()))
+        return Steps(
+            kernel or "plain", 0.0, 0, plain.launches(plain.TILINGS[0], problem, Scratch())
+        )
 
     ranked = sorted(
         (

@@ -8,13 +8,14 @@ from ....problem import Problem, Product
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .tiles import accumulator, count_tiles
+from .words import LINE
 
 _FIXED_TERMS = 8  # what it costs to set up and store a tile, in terms of its sum
 _START_SECONDS = 1.5e-6  # of a program's life, before its first step and after its last
 
 
 class Pace(NamedTuple):
-    """How fast a kernel was measured to go, with one tile, on an H200."""
+    """How fast a kernel goes with one tile, fitted to timings on an H200."""
 
     arithmetic: float  # the share of the plain multiply-add rate; over 1 on the tensor cores
     memory: float  # the share of the memory's speed
@@ -57,7 +58,7 @@ def tiled_routes(
     share = pace.memory
     for x, lines, all_lines in ((p.a, rows, p.m), (p.b.T, columns, p.n)):
         if abs(x.row) < abs(x.column) and all_lines > max(lines, 64):  # read in short runs
-            share *= min(1, lines * x.dtype.itemsize / 128) ** 0.5
+            share *= min(1, lines * x.dtype.itemsize / LINE) ** 0.5
     memory = max(p.moved_bytes / share, reread) / gpu.bytes_per_second
     programs = (gpu.processors, pace.resident * gpu.processors)
     for segments in segment_counts(p, tiles, programs, shortest=max(128, step)):

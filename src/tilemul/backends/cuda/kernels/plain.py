@@ -1,4 +1,4 @@
-"""Complex and modular products that are too small or too narrow for the tensor cores.
+"""Products with too few results in a matrix to fill a tile, such as a batch of dot products.
 
 The results of the whole batch are numbered along their rows, and a program takes a run of them.
 Each is summed by one thread, or where sums are long, by the lanes of a warp. Nothing is staged:
@@ -58,6 +58,29 @@ def locate_results(
         addresses(matrix_start(c, batch, index), c, row, column),
         gl.where(flat < results, depth_of(a, segments, index), -1),
     )
+
+
+@gluon.jit
+def real_product(
+    a: View,
+    b: View,
+    c: View,
+    batch: gl.tuple,
+    segments: Segments,
+    factors: Factors,
+    results: gl.tensor,
+    longest: gl.tensor,
+    SUM: gl.constexpr,
+    SHAPE: gl.tuple,
+    LAYOUT: gl.constexpr,
+) -> None:
+    a_at, b_at, where, depth = locate_results(a, b, c, batch, segments, results, SHAPE[1], LAYOUT)
+    sums = gl.zeros(SHAPE, SUM, LAYOUT)
+    for done in range(0, longest, SHAPE[0]):
+        k = done + indices(SHAPE[0], 0, LAYOUT)
+        left = gl.load(addresses(a_at, a, 0, k), k < depth, 0)
+        sums += left.to(SUM) * gl.load(addresses(b_at, b, 0, k), k < depth, 0).to(SUM)
+    write_result(where, gl.sum(sums, 0, keep_dims=True), depth >= 0, factors)
 
 
 @gluon.jit
@@ -157,12 +180,16 @@ def launches(t: Tiling, p: Product, scratch: Scratch) -> list[Launch]:
         wide = p.a.dtype.itemsize + p.b.dtype.itemsize > 8
         common |= product_arguments(p) | {"modulus": modulus_of(p), "WIDE": wide}
         return [Launch.of(modular_product, programs, **common)]
+    if p.c.dtype.kind != "c":
+        return [Launch.of(real_product, programs, **common, **product_arguments(p))]
     kinds = tuple(x.dtype.kind == "c" for x in (p.a, p.b))
     common |= product_arguments(in_real_parts(p), 1) | {"factors": factors_of(p)}
     return [Launch.of(complex_product, programs, IS_COMPLEX=kinds, **common)]
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    """These costs are guesses. Real kernels with measured ones keep what is close."""
+    doubt = 0 if p.modulus or p.c.dtype.kind == "c" else LAUNCH_SECONDS
     # In multiply-adds: one term, and finding and storing one result.
     term, result = (60, 400) if p.modulus else (16, 150)
     rate = gpu.fma_rate if p.modulus else plain_rate(in_real_parts(p), gpu)
@@ -172,6 +199,7 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
         step, count = t.shape
         # Lanes that read across memory use a part of each sector, unless the lines are short.
         share = 0.7 if along_k == (t.sharers > 1) or p.k <= 16 else 0.2
+        share *= min(1, p.a.dtype.itemsize / 4) ** 0.5  # each load is of one element
         programs = ceil_div(p.matrices * p.m * p.n, count)
         for wanted in segment_counts(p, programs, [8 * gpu.processors], shortest=max(256, step)):
             segments = max(wanted, ceil_div(p.k, _LONGEST))
@@ -180,4 +208,4 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
             arithmetic = turns * 128 * (steps * t.own * term + result) / rate
             waiting = ceil_div(turns, 8) * (steps + 2) * 0.6e-6
             seconds = overlapped(arithmetic, waiting, memory_seconds(p, gpu) / share)
-            yield Route(LAUNCH_SECONDS + seconds, partial(launches, t), segments)
+            yield Route(LAUNCH_SECONDS + doubt + seconds, partial(launches, t), segments)
