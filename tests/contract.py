@@ -48,11 +48,11 @@ def plain_product(a, b):
     return total
 
 
-def assert_as_good_as_plain(c, a, b):
+def assert_as_good_as_plain(c, a, b, least=4):
     """In each row and column, the RMS error is within 4x that of plain multiply-adds, or 4u."""
     exact, size = wider(a) @ wider(b), abs(wider(a)) @ abs(wider(b))
     size = np.maximum(size, 2.0**-110)  # what underflows is not held to the bound
     ours, plain = (((x - exact) / size / 2.0**-24) ** 2 for x in (c, plain_product(a, b)))
     for axis in (0, 1):
-        allowed = 4 * np.maximum(np.sqrt(plain.mean(axis)), 1)
+        allowed = np.maximum(4 * np.sqrt(plain.mean(axis)), least)
         assert (np.sqrt(ours.mean(axis)) / allowed).max() <= 1

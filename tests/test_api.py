@@ -244,10 +244,10 @@ class TestPyTorch:
     def test_a_gradient_is_never_dropped(self, ones):
         weight = self.torch.nn.Parameter(ones.clone())
         with pytest.raises(RuntimeError, match="needs a gradient"):
-            tm.matmul(ones, weight)
+            tm.matmul(ones, weight, out=ones.clone())
         forward = self.torch.autograd.forward_ad
         with forward.dual_level(), pytest.raises(RuntimeError, match="needs a gradient"):
-            tm.matmul(forward.make_dual(ones, ones), ones)
+            tm.gemm(forward.make_dual(ones, ones), ones, ones.clone())
         with self.torch.no_grad():
             assert (tm.matmul(ones, weight) == 3).all()
 

@@ -113,7 +113,9 @@ def test_large_terms_after_small_ones_against_a_constant_matrix(float32_route, r
     a[:, large] = 1
     a, b = a.astype(np.float32), np.ones((256, 9), np.float32)
     a, b = (a, b) if side == "left" else (b.T, a.T)
-    assert_as_good_as_plain(float32_route.matmul(a, b), a, b)
+    # Here a row is one sample, and a tree rounds at each of its eight levels. See accuracy.md.
+    in_a_tree = (float32_route.place.backend, float32_route.kernel) == ("webgpu", "shuffle")
+    assert_as_good_as_plain(float32_route.matmul(a, b), a, b, least=5 if in_a_tree else 4)
 
 
 def test_large_terms_on_both_sides_count_once(float32_route, rng):

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from test_types import INTEGERS, sample
 
 import tilemul as tm
-from tilemul.backends.cpu import product
+from tilemul.backends.cpu import integers, product
 
 SHAPES = st.sampled_from([((20, 37), (37, 19)), ((2, 1, 17, 70), (3, 70, 12)), ((3, 50), (50,))])
 EDGES = [2, 3, 255, 256, 2**31 - 19, 2**32, 2**53 + 5, 2**62, 2**63 - 25, 2**63 - 1]
@@ -20,6 +20,7 @@ EDGES = [2, 3, 255, 256, 2**31 - 19, 2**32, 2**53 + 5, 2**62, 2**63 - 25, 2**63 
 @pytest.fixture(params=["whole", "in blocks"])
 def blocks(request, monkeypatch):
     if request.param == "in blocks":
+        monkeypatch.setattr(product, "_WHOLE_ELEMENTS", 0)
         monkeypatch.setattr(product, "_SIDE", 16)
         monkeypatch.setattr(product, "_DEPTH", 32)
 
@@ -47,9 +48,11 @@ def operands(shapes, types, bits, seed):
     return [extreme(rng, *x) for x in zip(types, bits, shapes, strict=True)]
 
 
+@pytest.mark.parametrize("by_blas", [False, True])
 @settings(max_examples=150)
 @given(widen=st.booleans(), **OPERANDS)
-def test_wrapping(blocks, widen, shapes, types, bits, seed):
+def test_wrapping(blocks, monkeypatch, by_blas, widen, shapes, types, bits, seed):
+    monkeypatch.setattr(integers, "gains_from_blas", lambda *sizes: by_blas)
     a, b = operands(shapes, types, bits, seed)
     dtype = "int64" if widen or np.promote_types(*types).kind == "f" else None
     assert_product(tm.matmul(a, b, dtype=dtype, backend="cpu"), a, b)
@@ -61,6 +64,14 @@ def test_modular(blocks, mod, shapes, types, bits, seed):
     a, b = operands(shapes, types, bits, seed)
     exact = (a.astype(object) * 1) @ (b.astype(object) * 1)
     assert tm.matmul(a, b, mod=mod).tolist() == (exact % mod).tolist()
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize("sizes", [(3, 5, 900), (2, 900, 5), (1, 90, 90), (90, 90, 1), (4, 70, 70)])
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_skinny_products_in_either_order(rng, dtype, sizes, orders):
+    a, b = (sample(rng, dtype, *sizes[i : i + 2]).copy(orders[i]) for i in (0, 1))
+    assert_product(tm.matmul(a, b, backend="cpu"), a, b)
 
 
 def test_modular_batches_with_negative_entries(rng):
@@ -98,7 +109,7 @@ def test_bad_moduli(dtype, options, error, cause):
 
 
 def test_counts_that_pass_a_byte_are_still_true():
-    a = np.ones((20, 256), bool)
+    a = np.ones((40, 256), bool)
     assert tm.matmul(a, a.T, backend="cpu").all()
 
 
@@ -115,7 +126,7 @@ def test_updates_in_blocks_may_overlap_and_broadcast(blocks, rng, dtype):
 
 
 def test_big_endian_integers(rng):
-    a = sample(rng, "int64", 30, 30)
+    a = sample(rng, "int64", 99, 99)
     assert_array_equal(tm.matmul(a.astype(">i8"), a, backend="cpu"), a @ a)
 
 

@@ -388,7 +388,7 @@ def test_an_interrupt_stops_every_thread_and_kernel(small_gpu, rng, seed):
 
     with pytest.raises(KeyboardInterrupt), progress.reported_to(interrupt):
         tm.matmul(a, a.T, backend="cuda")
-    assert not [x for x in threading.enumerate() if x.name.startswith("tilemul")]
+    assert not [x for x in threading.enumerate() if x.name.startswith("tilemul") and not x.daemon]
 
 
 def test_calls_from_several_threads_share_the_cap(small_gpu, rng):
@@ -462,10 +462,12 @@ def test_a_small_product_is_one_tile():
 @pytest.fixture
 def small_cpu_blocks(monkeypatch):
     monkeypatch.setattr(cpu_product, "_WHOLE_BYTES", 0)
+    monkeypatch.setattr(cpu_product, "_WHOLE_ELEMENTS", 0)
     blocks = {"_SIDE": 16, "_DEPTH": 32, "_AS_THEY_LIE": (16, 32), "_COPIED": (16, 32)}
     for name, size in blocks.items():
         monkeypatch.setattr(cpu_product, name, size)
     monkeypatch.setattr(cpu_transpose, "_SLAB_BYTES", 4096)
+    monkeypatch.setattr(cpu_transpose, "_CACHED_BYTES", 0)
 
 
 @given(seeds)

@@ -145,21 +145,17 @@ class HostCall(Call):
 
     def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None:
         backend, plan = self._route
-        if self.result.size:
-            *inputs, out = (
-                _with_axes(FRAMEWORKS[type(array)].as_numpy(array), axes)
-                for array, axes in zip(arrays, self.new_axes, strict=True)
-            )
-            backend.run_on_host(plan, inputs, out, factors)
+        views = [FRAMEWORKS[type(array)].as_numpy(array) for array in arrays]
+        if any(self.new_axes):
+            views = list(map(np.expand_dims, views, self.new_axes))
+        out = views.pop()
+        if out.size:
+            backend.run_on_host(plan, views, out, factors)
 
     def into_new(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Any:
         out, _ = self.allocate()
         self.into((*arrays, out), addresses, NO_FACTORS)
         return out[()] if out.ndim == 0 else out  # NumPy gives a scalar for two vectors
-
-
-def _with_axes(array: np.ndarray, axes: Sequence[int]) -> np.ndarray:
-    return np.expand_dims(array, axes) if axes else array
 
 
 class DeviceCall(Call):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 from .layout import DType, Shape, memory_order, merge_axes, stored_shape
@@ -73,7 +74,7 @@ class _Work:
     def reads_result(self) -> bool:
         return False
 
-    @property
+    @cached_property
     def moved_bytes(self) -> int:
         """The least that must be read and written."""
         return self.input_bytes + self.result_bytes * (1 + self.reads_result)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...problem import Copy, Plan, Problem, Product
-from . import product
+from . import integers, product, transpose
 
 KERNELS = ("blas", "blocked")  # for products, and for transposes
 
@@ -34,7 +34,7 @@ def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
             )
         rate = _CORES * _BLAS_FLOPS_PER_CORE * 4 / problem.sum_dtype.itemsize
         if problem.sum_dtype.kind not in "fc":
-            by_blas = product.gains_from_blas(problem.m, problem.k, problem.n)
+            by_blas = integers.gains_from_blas(problem.m, problem.k, problem.n, problem.sum_dtype)
             rate = _BLAS_FLOPS_PER_CORE / 2 if by_blas else _LOOP_FLOPS  # converting takes one core
         seconds = problem.flops / rate
     return Plan(problem, "cpu", own, f"{_CORES} cores", seconds)
@@ -46,11 +46,9 @@ def run_on_host(
     problem = plan.problem
     if isinstance(problem, Product):
         return product.multiply(problem, inputs, out, factors)
-    from . import transpose  # its threads would slow down `import tilemul`
-
     if isinstance(problem, Copy):
         source = inputs[0].swapaxes(-1, -2) if problem.transposes else inputs[0]
-        transpose.copy(np.broadcast_to(source, out.shape), out, problem.conj)
+        transpose.copy(source, out, problem.conj)
     elif problem.m == problem.n:
         transpose.square_in_place(out)
     else:

@@ -1,12 +1,40 @@
-"""Exact integer products of blocks, through floating-point BLAS."""
+"""Exact integer products of blocks: through floating-point BLAS, or in NumPy's own loops."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from ... import digits
+from ...layout import DType
 
 _FLOAT32_BITS, _FLOAT64_BITS = 24, 53
+_LONG_RUN = 32  # elements from which einsum's vector loops beat matmul's scalar one
+_CALL_TERMS = 50_000  # that a loop sums while the limbs' many NumPy calls are only starting
+
+
+def gains_from_blas(m: int, k: int, n: int, dtype: DType) -> bool:
+    """Whether a product has enough arithmetic to pay for converting its elements."""
+    terms_for_each = 2 if dtype.kind == "b" else 3
+    if _has_vector_loop(k, n, dtype):
+        terms_for_each = 8 if dtype.itemsize <= 2 else 16
+    return m * k * n > terms_for_each * (m * k + k * n + m * n) + _CALL_TERMS
+
+
+def _has_vector_loop(k: int, n: int, dtype: DType) -> bool:
+    return max(k, n) >= _LONG_RUN and dtype.kind != "b"
+
+
+def by_loops(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """einsum runs along whichever axis lies along memory, so a long one is put there."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if not _has_vector_loop(k, n, a.dtype) or max(a.size * n, b.size * m) < 4096:
+        return np.matmul(a, b)
+    lies_along_n = abs(b.strides[-1]) < abs(b.strides[-2])
+    if k < _LONG_RUN or (n >= _LONG_RUN and lies_along_n):
+        b = np.ascontiguousarray(b)
+    elif min(m, n) > 1:
+        a, b = np.ascontiguousarray(a), np.ascontiguousarray(b.mT).mT
+    return np.einsum("...ik,...kj->...ij", a, b)
 
 
 def wrapping(a: np.ndarray, b: np.ndarray, kept_bits: int) -> np.ndarray:

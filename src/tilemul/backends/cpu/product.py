@@ -14,28 +14,29 @@ from . import integers
 
 # Larger products go in blocks, which bound the memory and let an interrupt in.
 _WHOLE_BYTES = 256 << 20
+_WHOLE_ELEMENTS = 1 << 17  # the same, for types that must be converted
 _SIDE, _DEPTH = 512, 1024  # of a block, whose limbs and sums then take under 32 MiB
 _AS_THEY_LIE = 4096, 32768  # the same, where BLAS uses all three arrays in place
 _COPIED = 2048, 4096  # and where it has their type, but needs copies
 
 
+@np.errstate(all="ignore")  # Inf and NaN are results like any other
 def multiply(
     product: Product, inputs: Sequence[np.ndarray], out: np.ndarray, factors: tuple[Any, Any]
 ) -> None:
     dtype = product.sum_dtype
-    by_blas = dtype.kind in "fc" and all(x.itemsize == dtype.itemsize for x in inputs)
-    with np.errstate(all="ignore"):  # Inf and NaN are results like any other
-        if by_blas and product.moved_bytes <= _WHOLE_BYTES:
-            a, b = (_converted(x, dtype) for x in inputs)
-            direct = _sums_in(product, out)
-            total = np.matmul(a, b, out=out if direct else np.empty_like(out, dtype))
-            return finish(product, total, out, factors)
-        block = _SIDE, _DEPTH
-        if by_blas:
-            in_place = not product.adds and all(_suits_blas(x, dtype) for x in (*inputs, out))
-            block = _AS_THEY_LIE if in_place else _COPIED
-        with apart_from(inputs, out) as result:
-            _by_blocks(product, inputs, result, factors, *block)
+    a, b = inputs
+    by_blas = dtype.kind in "fc" and a.itemsize == b.itemsize == dtype.itemsize
+    is_small = a.size + b.size + out.size <= _WHOLE_ELEMENTS
+    if is_small or (by_blas and product.moved_bytes <= _WHOLE_BYTES):
+        total = _block_product(product, a, b, out if _sums_in(product, out) else None)
+        return finish(product, total, out, factors)
+    block = _SIDE, _DEPTH
+    if by_blas:
+        in_place = not product.adds and all(_suits_blas(x, dtype) for x in (a, b, out))
+        block = _AS_THEY_LIE if in_place else _COPIED
+    with apart_from(inputs, out) as result:
+        _by_blocks(product, inputs, result, factors, *block)
 
 
 def _sums_in(product: Product, out: np.ndarray) -> bool:
@@ -75,27 +76,22 @@ def _by_blocks(
         else:
             total = _added(product, total, _block_product(product, left, right, None))
         if terms is parts[-1]:
-            finish(product, total.astype(product.sum_dtype, copy=False), place, factors)
+            finish(product, total, place, factors)
 
 
 def _block_product(
     product: Product, a: np.ndarray, b: np.ndarray, into: np.ndarray | None
 ) -> np.ndarray:
-    """A sum of floats is written to `into`, if that is given."""
-    dtype = product.sum_dtype
-    if not product.k:
-        return np.zeros((*a.shape[:-1], b.shape[-1]), dtype)
-    if dtype.kind in "fc" or not (product.modulus or gains_from_blas(a.shape[-2], *b.shape[-2:])):
+    """In the sum's type, or uint64 for a modulus. Floats are written to `into`, if it is given."""
+    dtype, (m, k), n = product.sum_dtype, a.shape[-2:], b.shape[-1]
+    if dtype.kind in "fc" or not k:
         return np.matmul(_converted(a, dtype), _converted(b, dtype), out=into)
+    if not (product.modulus or integers.gains_from_blas(m, k, n, dtype)):
+        return integers.by_loops(_converted(a, dtype), _converted(b, dtype))
     a, b = (_converted(x, x.dtype.newbyteorder("=")) for x in (a, b))
     if product.modulus:
         return integers.modular(a, b, product.modulus)
     return integers.wrapping(a, b, 8 * dtype.itemsize).astype(dtype, copy=False)
-
-
-def gains_from_blas(m: int, k: int, n: int) -> bool:
-    """Whether an integer product has enough arithmetic to pay for converting its elements."""
-    return m * k * n > 3 * (m * k + k * n + m * n)
 
 
 def _added(product: Product, total: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -106,5 +102,6 @@ def _added(product: Product, total: np.ndarray, part: np.ndarray) -> np.ndarray:
 
 def _converted(x: np.ndarray, dtype: DType) -> np.ndarray:
     """What is broadcast along the batch is left for `matmul` to broadcast, and converted once."""
-    batch = stored_shape(x.shape[:-2], x.strides[:-2])
-    return np.require(x[tuple(slice(size) for size in batch)], dtype, "A")
+    if 0 in x.strides[:-2]:
+        x = x[tuple(map(slice, stored_shape(x.shape[:-2], x.strides[:-2])))]
+    return x.astype(dtype, copy=not x.flags.aligned)

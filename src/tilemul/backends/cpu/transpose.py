@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,24 +13,28 @@ from ...layout import ceil_div
 from ...scale.blocks import blocks, count_blocks, steps_within
 from ...scale.progress import tracked
 
+_CACHED_BYTES = 32 << 10
 _BLOCK_BYTES = 256 << 10
 _SLAB_BYTES = 512 << 20  # the threads meet after this much, which lets an interrupt in
-_THREADED_BYTES = 4 << 20  # under this, starting threads costs more than they save
-_MOST_THREADS = 16  # memory is saturated before that
+_LARGE_BYTES = 16 << 20  # under this, threads and staging cost more than they save
+_THREAD_BYTES = 4 << 20  # the least for each
+_MOST_THREADS = min(os.cpu_count() or 1, 16)  # memory is saturated before that
 
 
 def _each(function: Callable[[Any], None], items: Iterable[Any], size: int) -> None:
     """NumPy copies without the GIL. A pool for each call is safe across forks."""
     items = list(items)
-    threads = min(os.cpu_count() or 1, _MOST_THREADS, size // _THREADED_BYTES)
+    threads = min(_MOST_THREADS, size // _THREAD_BYTES) if size >= _LARGE_BYTES else 1
 
     def share(first: int) -> None:
-        count = ceil_div(len(items), max(threads, 1))
+        count = ceil_div(len(items), threads)
         for item in items[first * count : (first + 1) * count]:
             function(item)
 
-    if threads <= 1:
+    if threads == 1:
         return share(0)
+    from concurrent.futures import ThreadPoolExecutor  # it would slow down `import tilemul`
+
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(share, range(threads)))
 
@@ -48,9 +51,13 @@ def _blocks(shape: tuple[int, ...], itemsize: int) -> Iterable[tuple[slice, ...]
     return blocks(shape, _square_steps(shape, _BLOCK_BYTES // itemsize))
 
 
+def _lies_across(x: np.ndarray) -> bool:
+    return abs(x.strides[-2]) < abs(x.strides[-1]) and min(x.shape[-2:]) > 1
+
+
 def _staged(block: np.ndarray) -> np.ndarray:
     """The block in cache, read along its memory. Its rows are padded to spread over cache sets."""
-    if min(block.shape[-2:]) < 32 or abs(block.strides[-2]) >= abs(block.strides[-1]):
+    if min(block.shape[-2:]) < 32 or not _lies_across(block):
         return block
     *batch, rows, columns = block.shape
     pitch = rows + 64 // block.itemsize
@@ -60,6 +67,10 @@ def _staged(block: np.ndarray) -> np.ndarray:
 
 
 def copy(source: np.ndarray, target: np.ndarray, conj: bool = False) -> None:
+    """`source` broadcasts."""
+    if target.nbytes <= _CACHED_BYTES:  # NumPy minds an overlap by itself
+        return _move(source, target, conj)
+    source = np.broadcast_to(source, target.shape)
     if np.may_share_memory(source, target):
         source = source.copy("K")
     if target.nbytes <= _SLAB_BYTES:
@@ -70,17 +81,32 @@ def copy(source: np.ndarray, target: np.ndarray, conj: bool = False) -> None:
 
 
 def _copy_slab(source: np.ndarray, target: np.ndarray, conj: bool) -> None:
-    def move(index: tuple[slice, ...]) -> None:
-        block, place = _staged(source[index]), target[index]
-        if conj:
-            np.conjugate(block, out=place)
-        elif block.shape[-1] <= 8 < block.shape[-2]:  # NumPy's inner loop would be that short
-            for column in range(block.shape[-1]):
-                place[..., column] = block[..., column]
-        else:
-            place[...] = block
+    # Rows that are a multiple of 1 KiB apart fall on the same few sets of the cache.
+    stages = target.nbytes >= _LARGE_BYTES or source.strides[-1] % 1024 == 0
 
-    _each(move, _blocks(target.shape, target.itemsize), target.nbytes)
+    def move(index: tuple[slice, ...]) -> None:
+        _move(_staged(source[index]) if stages else source[index], target[index], conj)
+
+    if _lies_across(source) or _gains_by_columns(source):
+        return _each(move, _blocks(target.shape, target.itemsize), target.nbytes)
+    # A straight copy is several times quicker, and its blocks serve only to share the work.
+    steps = steps_within(target.shape, _THREAD_BYTES // target.itemsize)
+    _each(move, blocks(target.shape, steps), target.nbytes // 2)
+
+
+def _move(block: np.ndarray, place: np.ndarray, conj: bool) -> None:
+    if conj:
+        np.conjugate(block, out=place)
+    elif place.nbytes > _CACHED_BYTES and _gains_by_columns(block):
+        for column in range(block.shape[-1]):
+            place[..., column] = block[..., column]
+    else:
+        place[...] = block
+
+
+def _gains_by_columns(block: np.ndarray) -> bool:
+    """NumPy's inner loop runs along the rows, unless they join up, however short they are."""
+    return 1 < block.shape[-1] <= 8 and block.shape[-2] >= 32 and not block.flags.c_contiguous
 
 
 def square_in_place(x: np.ndarray) -> None:
