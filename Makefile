@@ -4,8 +4,9 @@ TORCH ?= torch==2.13.0
 # (with commas).
 REQUIRE ?=
 BIN := .venv/bin
+ON_GPU := --require cuda tests/test_differential.py -k "cupy or torch-cuda"
 
-.PHONY: demo test lint test-triton-3.6 test-subgroups-16 webgpu
+.PHONY: demo test lint test-triton-3.6 test-subgroups-16 webgpu differential sanitize
 
 demo: .venv/.demo
 	$(BIN)/tilemul info
@@ -34,6 +35,16 @@ webgpu: .venv/.test
 	$(BIN)/tilemul info
 	$(BIN)/pytest -q --require webgpu -k webgpu || failed=1; \
 		$(BIN)/tilemul bench webgpu --backend webgpu && [ -z "$$failed" ]
+
+# Over 20,000 random calls on an NVIDIA GPU.
+differential: .venv/.test
+	$(BIN)/pytest -q -n auto $(ON_GPU) --rounds 150
+
+# It needs the CUDA toolkit's compute-sanitizer. Without PyTorch's cache, each array has its own end.
+sanitize: .venv/.test
+	for tool in memcheck racecheck; do PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
+		compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/pytest -q $(ON_GPU) --rounds 6 \
+		|| exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

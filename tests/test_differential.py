@@ -16,6 +16,7 @@ from places import LAYOUTS, Laid, skip_without
 from test_cpu_integers import EDGES, extreme
 
 import tilemul as tm
+from tilemul import inplace
 from tilemul.dtypes import NAMES, resolve
 
 CASES = 8
@@ -49,7 +50,8 @@ def test_products(product_route, seed):
     run_cases(one_product, product_route, seed)
 
 
-def test_transposes(move_route, seed):
+def test_transposes(move_route, seed, monkeypatch):
+    monkeypatch.setattr(inplace, "SMALL_BYTES", 1000)  # so that rectangles go in panels
     run_cases(one_transpose, move_route, seed)
 
 

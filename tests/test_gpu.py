@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from contract import assert_product, normal
 from places import skip_without
+from test_types import sample
 
 import tilemul as tm
 
-KERNELS = [None, "fma", "shared", "shuffle", "split", "split-portable"]
+KERNELS = [None, "fma", "plain", "shared", "shuffle", "split", "split-portable"]
 
 
 def assert_close(c, a, b):
@@ -212,6 +213,64 @@ def test_transposes_past_32_bits(torch_gpu, shape):
     assert torch_gpu.cuda.max_memory_allocated() - before < 0.05 * a.nbytes
     assert result.data_ptr() == a.data_ptr()
     assert torch_gpu.equal(result, expected)
+
+
+@pytest.mark.parametrize("kernel", [None, "planes-portable"])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("int8", {"dtype": "int32"}),
+        ("int16", {}),
+        ("int32", {}),
+        ("int32", {"dtype": "int64"}),
+        ("int64", {}),
+        ("int64", {"mod": 2**61 - 1}),
+    ],
+    ids=str,
+)
+def test_large_integer_products(torch_gpu, rng, kernel, dtype, options):
+    a, b = sample(rng, dtype, 3001, 2999), sample(rng, dtype, 2999, 3003)
+    c = tm.matmul(*(torch_gpu.from_numpy(x).cuda() for x in (a, b)), kernel=kernel, **options)
+    c = c.cpu().numpy()
+    assert np.array_equal(c, tm.matmul(a, b, backend="cpu", **options))
+    exact = a[::1000].astype(object) @ b[:, ::143].astype(object) % options.get("mod", 2**64)
+    assert np.array_equal(c[::1000, ::143], exact.astype(np.uint64).astype(c.dtype))
+
+
+def test_a_graph_measures_the_integers_range_at_each_replay(torch_gpu):
+    a, b = torch_gpu.zeros(2, 1500, 1500, device="cuda", dtype=torch_gpu.int32)
+    graph = torch_gpu.cuda.CUDAGraph()
+    with torch_gpu.cuda.graph(graph):
+        c = tm.matmul(a, b, dtype="int64")
+    for largest in (2**20, 100):
+        a.random_(-largest, largest), b.random_(-largest, largest)
+        graph.replay()
+        assert torch_gpu.equal(c, (a.double() @ b.double()).long())
+
+
+@pytest.mark.parametrize("kernel", [None, "planes-portable"])
+@pytest.mark.parametrize("sizes", [(4096, 4096, 4096), (4095, 4097, 4099), (512, 768, 50257)])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("dtype", "rounding"), [("float16", 2**-11), ("bfloat16", 2**-8)])
+def test_large_half_products(torch_gpu, kernel, sizes, transposed, dtype, rounding):
+    def normal_matrix(*shape):
+        x = torch_gpu.randn(shape, device="cuda").to(getattr(torch_gpu, dtype))
+        return x.T.contiguous().T if transposed else x
+
+    a, b = normal_matrix(*sizes[:2]), normal_matrix(*sizes[1:])
+    exact = a.double() @ b.double()
+    assert ((tm.matmul(a, b, kernel=kernel) - exact).abs() <= rounding * exact.abs() + 0.01).all()
+
+
+@pytest.mark.parametrize("sizes", [(2001, 2003, 1999), (4000, 5, 4000), (3, 100_000, 3)])
+@pytest.mark.parametrize(("dtype", "unit"), [("complex64", 2**-22), ("complex128", 2**-50)])
+def test_large_complex_products(torch_gpu, sizes, dtype, unit):
+    a, b = (
+        torch_gpu.randn(shape, device="cuda", dtype=getattr(torch_gpu, dtype))
+        for shape in (sizes[:2], sizes[1:])
+    )
+    error = (tm.matmul(a, b) - a.cdouble() @ b.cdouble()).abs()
+    assert (error <= 16 * unit * (a.abs() @ b.abs())).all()
 
 
 def test_bfloat16_keeps_partial_sums_in_float32(torch_gpu):

@@ -17,7 +17,10 @@ A wide matrix takes the same steps backwards. The data moves three times, always
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
+
+from .problem import Copy, Operand, Slot
 
 SMALL_BYTES = 16 << 20  # up to this, a whole matrix goes through scratch
 _SHARE = 0.049  # of the data, for scratch
@@ -31,11 +34,25 @@ class Block(NamedTuple):
     start: int
     strides: tuple[int, int, int]
 
+    def operand(self, data: Operand) -> Operand:
+        batch, row, column = self.strides
+        base = scratch_for(data) if self.in_scratch else data
+        return replace(base.moved(self.start), batch=(batch,), row=row, column=column)
+
+
+def scratch_for(data: Operand) -> Operand:
+    return Operand(Slot.SCRATCH, data.dtype, (0,), 0, 1)
+
 
 class Move(NamedTuple):
     shape: tuple[int, int, int]
     source: Block
     target: Block
+
+    def as_copy(self, data: Operand) -> Copy:
+        count, m, n = self.shape
+        source, target = self.source.operand(data), self.target.operand(data)
+        return Copy((count,), m, n, source, target).simplified()
 
 
 class Panels(NamedTuple):

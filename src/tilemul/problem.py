@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from .layout import DType, Shape, memory_order, merge_axes, stored_shape
+from .layout import DType, Shape, dense_strides, memory_order, merge_axes, stored_shape
 
 
 class Slot(IntEnum):
@@ -191,6 +191,13 @@ class Copy(_Work):
             for i, x in enumerate(self.operands)
         )
         return replace(self, batch=batch, m=rows[0], n=columns[0], a=a, c=c)
+
+    def through_scratch(self) -> tuple["Copy", "Copy"]:
+        """For an overlap: the same copy into the start of scratch, and one from there to c."""
+        *batch, row, column = dense_strides((*self.batch, self.m, self.n))
+        held = Operand(Slot.SCRATCH, self.c.dtype, tuple(batch), row, column)
+        apart = replace(self, aliased=False)
+        return replace(apart, c=held), replace(apart, a=held, conj=False).simplified()
 
     def __str__(self) -> str:
         return f"a transpose or copy to {self._sizes(self.m, self.n)}, {self.c.dtype}"

@@ -1,9 +1,7 @@
 """The planner for transposes and copies."""
 
-from dataclasses import replace
-
 from ... import inplace
-from ...problem import Copy, InPlace, Operand, Slot
+from ...problem import Copy, InPlace
 from .gpu import Gpu
 from .kernels import (
     transpose_gather,
@@ -41,9 +39,8 @@ def plan(p: Copy | InPlace, gpu: Gpu, kernel: str | None, thrift: int = 0) -> St
 
 
 def _through_scratch(p: Copy, gpu: Gpu, kernel: str | None) -> Steps:
-    held = Scratch().take_matrices((*p.batch, p.m, p.n), p.c.dtype)
-    there = plan(replace(p, c=held, aliased=False), gpu, kernel)
-    back = plan(replace(p, a=held, aliased=False, conj=False).simplified(), gpu, None)
+    first, second = p.through_scratch()
+    there, back = plan(first, gpu, kernel), plan(second, gpu, None)
     launches = there.launches + back.launches
     return Steps(there.kernel, there.seconds + back.seconds, p.result_bytes, launches)
 
@@ -52,20 +49,11 @@ def _rectangle(p: InPlace, gpu: Gpu, kernel: str | None) -> Steps:
     """A named kernel does the transposes within the method."""
     size = p.c.dtype.itemsize
     steps, scratch_size = inplace.schedule(p.matrices, p.m, p.n, size)
-    scratch = Operand(Slot.SCRATCH, p.c.dtype, (0,), 0, 1)
-
-    def operand(block: inplace.Block) -> Operand:
-        batch, row, column = block.strides
-        base = (scratch if block.in_scratch else p.c).moved(block.start)
-        return replace(base, batch=(batch,), row=row, column=column)
-
     launches: list[Launch] = []
     for step in steps:
         if isinstance(step, inplace.Move):
-            count, m, n = step.shape
-            move = Copy((count,), m, n, operand(step.source), operand(step.target)).simplified()
-            launches += plan(move, gpu, kernel).launches
+            launches += plan(step.as_copy(p.c), gpu, kernel).launches
         else:
-            matrix = p.c.moved(step.panels.start)
+            matrix, scratch = p.c.moved(step.panels.start), inplace.scratch_for(p.c)
             launches.append(transpose_panels.launch(step, step.panels, matrix, scratch))
     return Steps(kernel or "panels", 3 * memory_seconds(p, gpu), scratch_size * size, launches)

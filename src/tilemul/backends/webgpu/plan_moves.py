@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ... import inplace
-from ...layout import dense_strides
-from ...problem import Copy, InPlace, Operand, Slot
+from ...problem import Copy, InPlace, Operand
 from . import moves, panels
 from .adapter import Adapter
 from .boxes import Box, M, pieces, unbindable_axis
@@ -40,10 +39,8 @@ def plan(p: Copy | InPlace, adapter: Adapter, kernel: str | None) -> Steps:
 
 
 def _through_scratch(p: Copy, adapter: Adapter, kernel: str | None) -> Steps:
-    *batch, row, column = dense_strides((*p.batch, p.m, p.n))
-    held = Operand(Slot.SCRATCH, p.c.dtype, tuple(batch), row, column)
-    there = plan(replace(p, c=held, aliased=False), adapter, kernel)
-    back = plan(replace(p, a=held, aliased=False, conj=False).simplified(), adapter, None)
+    first, second = p.through_scratch()
+    there, back = plan(first, adapter, kernel), plan(second, adapter, None)
     dispatches = there.dispatches + back.dispatches
     return Steps(there.kernel, there.seconds + back.seconds, p.result_bytes, dispatches)
 
@@ -97,15 +94,4 @@ def _rectangle(p: InPlace, adapter: Adapter, kernel: str | None) -> Steps:
 def _moved(
     steps: Iterable[inplace.Move], data: Operand, adapter: Adapter, kernel: str | None
 ) -> list[Dispatch]:
-    scratch = Operand(Slot.SCRATCH, data.dtype, (0,), 0, 1)
-
-    def operand(block: inplace.Block) -> Operand:
-        batch, row, column = block.strides
-        base = (scratch if block.in_scratch else data).moved(block.start)
-        return replace(base, batch=(batch,), row=row, column=column)
-
-    copies = (
-        Copy((count,), m, n, operand(source), operand(target)).simplified()
-        for (count, m, n), source, target in steps
-    )
-    return [dispatch for copy in copies for dispatch in plan(copy, adapter, kernel).dispatches]
+    return [x for step in steps for x in plan(step.as_copy(data), adapter, kernel).dispatches]
