@@ -37,6 +37,7 @@ from .tiles import (
 WARPS = gl.constexpr(4)
 THREADS = LANES * WARPS.value
 _MOST_STAGED = 16 << 10  # bytes of an operand in shared memory
+_MOST_HELD = 256  # terms that a thread picks in all its turns; more would spill
 LARGEST = 64  # of a size that is compiled in
 
 
@@ -188,10 +189,11 @@ def tiling(p: Product) -> Tiling:
     strips = max(1, min(4 if p.m <= 16 else 8, p.m // ceil_div(96, p.n * p.c.dtype.itemsize)))
     strip = min(ceil_div(p.m, strips), THREADS // across)
     strips, at_once = ceil_div(p.m, strip), THREADS // (strip * across)
-    aligning = 4 // math.gcd(
-        4, at_once * math.gcd(p.m * p.k, p.n * p.k)
-    )  # so that runs start aligned
-    turns = max(power_of_two(ceil_div(results, strips * width)), aligning if p.m <= 16 else 1)
+    # So many turns make each run start aligned.
+    aligning = 4 // math.gcd(4, at_once * math.gcd(p.m * p.k, p.n * p.k))
+    most = power_of_two(_MOST_HELD // (p.k * (strips + width)) + 1) // 2
+    turns = min(power_of_two(ceil_div(results, strips * width)), most)
+    turns = max(turns, aligning if p.m <= 16 else 1)
     return Tiling(p.m, at_once * turns, turns, strip, strips, width)
 
 

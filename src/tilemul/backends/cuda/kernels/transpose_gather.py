@@ -155,10 +155,8 @@ def _box(p: Copy, a: Operand, c: Operand, width: int) -> tuple[Box, int]:
     whole = Box(sizes, sources, targets, long, sizes[long], batch)
     room = max(LANES * WARPS.value * width, power_of_two(2 * whole.section))
     step = room // whole.section
-    for multiple in (
-        width,
-        SECTOR // c.dtype.itemsize,
-    ):  # whole words, and sectors if cheap
+    # Whole words, and sectors if that is cheap.
+    for multiple in (width, SECTOR // c.dtype.itemsize):
         multiple //= math.gcd(multiple, targets[long])
         if step >= (multiple if multiple <= width else 4 * multiple):
             step -= step % multiple
@@ -204,8 +202,8 @@ def launches(p: Copy, scratch: Scratch) -> list[Launch]:
         width, turns = 1, 16 // width
     large = p.result_bytes >= WORTH_A_VARIANT
     staging = _staging(box, a, turns) if large and not p.conj else None
-    if not staging and c.dtype.itemsize >= 4:
-        turns = 8 if large else 16
+    if not staging:  # each element has its own address, and they must fit the registers
+        turns = 8 if large or width > 1 else 16
     shape = (turns, room // width, width)
 
     def known(value: int) -> Any:
