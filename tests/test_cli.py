@@ -20,7 +20,7 @@ from places import skip_without, why_missing
 from tilemul import api, npy
 from tilemul.backends.cpu import product
 from tilemul.backends.cuda import host_plan
-from tilemul.bench import cases, streaming
+from tilemul.bench import cases, run, streaming, sweep
 from tilemul.bench.arrays import Arrays
 from tilemul.bench.cases import Case
 from tilemul.cli import main
@@ -97,6 +97,7 @@ def test_bad_files(files, tmp_path, capsys, write, cause):
         ("matmul a.npy b.npy -o .", "not a regular file"),
         ("matmul a.npy b.npy -o c.npy --dtype int8", "cannot hold"),
         ("bench other", "no suite 'other'"),
+        ("bench sweep --cases 0", "1 or more"),
     ],
 )
 def test_bad_arguments(files, capsys, command, cause):
@@ -273,6 +274,21 @@ def test_bench_refuses_to_time_a_wrong_result(files, capsys, monkeypatch, option
     capsys.readouterr()
     monkeypatch.setattr(api, "matmul", wrong_at_the_end)
     refused(capsys, command, "breaks the numerical contract")
+
+
+def test_the_benchmarks_cases_work_on_tensors(monkeypatch):
+    """As they do on a GPU, where PyTorch holds the data."""
+    torch = pytest.importorskip("torch")
+    arrays = Arrays("cpu")
+    swept = sweep.cases(0, 60, arrays)
+    arrays.xp, arrays.name, arrays.on_gpu = torch, "torch", True
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(run, "_rate", lambda *arguments: 1e12)
+    suites = [case for name in ("integer", "half", "wide") for case in cases.SUITES[name]]
+    small = {replace(case, sizes=(135, 131, 137)) for case in suites}
+    rows = [run.measure(case, arrays, "cpu", ["torch"], 0.001) for case in (*swept, *small)]
+    assert max(error for row in rows for error in row.errors.values()) < 0.01
+    assert {"PyTorch", "_int_mm", "padded by hand"} <= {x for row in rows for x in row.seconds}
 
 
 def test_the_sweep_repeats_with_its_seed_and_puts_the_worst_first(files, capsys, tmp_path):

@@ -139,6 +139,8 @@ def _bench(options: argparse.Namespace) -> None:
     suites = options.suites or ["float32"]
     if unknown := set(suites) - set(_SUITES):
         raise ValueError(f"there is no suite {min(unknown)!r}; there are {', '.join(_SUITES)}")
+    if options.cases < 1:
+        raise ValueError(f"--cases must be 1 or more, not {options.cases}")
     if options.plot and not importlib.util.find_spec("matplotlib"):
         raise RuntimeError("--plot needs matplotlib: install tilemul's `plot` extra")
     for path in filter(None, (options.json, options.plot)):

@@ -58,11 +58,13 @@ def write_plot(rows: Sequence[Row], title: str, path: Path) -> None:
     compared = [(row, row.best_peer) for row in rows if row.best_peer]
     figure = Figure(figsize=(10, 1.5 + 0.3 * len(compared)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(range(len(compared)), [row.speedup(peer) for row, peer in compared])
-    axes.bar_label(bars, [f" {row.speedup(peer):.2f}x {peer}" for row, peer in compared])
+    axes.set_xscale("log")  # so that a loss is as long as a like win
+    bars = axes.barh(range(len(compared)), [row.speedup(x) - 1 for row, x in compared], left=1)
+    axes.bar_label(bars, [f" {row.speedup(peer):.2f}x {peer} " for row, peer in compared])
     axes.set_yticks(range(len(compared)), [row.case for row, _ in compared])
     axes.axvline(1, color="black", linewidth=1)
-    axes.margins(x=0.25)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.3, y=0.5 / max(len(compared), 1))
     axes.invert_yaxis()
     axes.set_xlabel("the fastest peer's time over tilemul's")
     figure.suptitle(title)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...problem import Copy, Plan, Problem, Product
-from . import integers, product, transpose
+from . import integers, product
 
 KERNELS = ("blas", "blocked")  # for products, and for transposes
 
@@ -46,6 +46,8 @@ def run_on_host(
     problem = plan.problem
     if isinstance(problem, Product):
         return product.multiply(problem, inputs, out, factors)
+    from . import transpose  # it would slow down `import tilemul`
+
     if isinstance(problem, Copy):
         source = inputs[0].swapaxes(-1, -2) if problem.transposes else inputs[0]
         transpose.copy(source, out, problem.conj)

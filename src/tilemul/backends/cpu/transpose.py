@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,6 @@ def _each(function: Callable[[Any], None], items: Iterable[Any], size: int) -> N
 
     if threads == 1:
         return share(0)
-    from concurrent.futures import ThreadPoolExecutor  # it would slow down `import tilemul`
-
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(share, range(threads)))
 
