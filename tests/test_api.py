@@ -251,6 +251,9 @@ class TestPyTorch:
         with self.torch.no_grad():
             assert (tm.matmul(ones, weight) == 3).all()
 
+    def test_explain_takes_a_parameter(self, ones):
+        assert tm.explain(ones, self.torch.nn.Parameter(ones)) == tm.explain(ones, ones)
+
     def test_a_write_bumps_the_version(self, ones):
         out = ones.clone()
         before = out._version

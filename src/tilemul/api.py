@@ -119,6 +119,8 @@ def explain(
 ) -> Plan:
     """The plan that `matmul` would run for the same arguments. Print it to read it."""
     request = _matmul(backend, kernel, precision, dtype, mod, batch_invariant)
+    if out is None:  # matmul would carry their gradients
+        a, b = (x.detach() if getattr(x, "requires_grad", False) else x for x in (a, b))
     return calls.explain(request, (unwrapped(a), unwrapped(b)), unwrapped(out))
 
 
