@@ -214,7 +214,7 @@ def test_files_larger_than_the_gpu(files, monkeypatch, rng):
 
 @pytest.mark.parametrize("on_a_terminal", [True, False])
 def test_a_progress_bar_on_a_terminal_only(files, capsys, monkeypatch, on_a_terminal):
-    np.save("a.npy", np.ones((600, 5), np.int32))
+    np.save("a.npy", np.ones((60_000, 5), np.int32))  # more than one block
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: on_a_terminal)
     assert main(["matmul", "a.npy", "b.npy", "-o", "c.npy"]) == 0
