@@ -84,6 +84,11 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def stacked_strides(batch: Shape, each: int) -> Shape:
+    """Of matrices that follow each other, `each` apart. An axis of length 1 is broadcast."""
+    return tuple(s * each * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
+
+
 def stored_shape(shape: Shape, strides: Shape) -> Shape:
     return tuple(n if s else min(n, 1) for n, s in zip(shape, strides, strict=True))
 

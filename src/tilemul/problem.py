@@ -32,6 +32,12 @@ class Operand:
     aligned: bool = True  # the buffer, before `offset`
     offset: int = 0  # bytes
 
+    @classmethod
+    def in_scratch(cls, shape: Shape, dtype: DType, offset: int = 0) -> "Operand":
+        """Dense matrices."""
+        *batch, row, column = dense_strides(shape)
+        return cls(Slot.SCRATCH, dtype, tuple(batch), row, column, offset=offset)
+
     @property
     def T(self) -> "Operand":
         return replace(self, row=self.column, column=self.row)
@@ -194,8 +200,7 @@ class Copy(_Work):
 
     def through_scratch(self) -> tuple["Copy", "Copy"]:
         """For an overlap: the same copy into the start of scratch, and one from there to c."""
-        *batch, row, column = dense_strides((*self.batch, self.m, self.n))
-        held = Operand(Slot.SCRATCH, self.c.dtype, tuple(batch), row, column)
+        held = Operand.in_scratch((*self.batch, self.m, self.n), self.c.dtype)
         apart = replace(self, aliased=False)
         return replace(apart, c=held), replace(apart, a=held, conj=False).simplified()
 

@@ -22,8 +22,8 @@ def _spread(size: int, most: int) -> slice:
 def of_floats(arrays: Arrays, a: Any, b: Any, c: Any, before: Any = None) -> tuple[float, bool]:
     """Against float64, on some of the rows, or of the batch."""
     dtype = dtypes.resolve(c.dtype)
-    sample, is_batch = _spread(len(c), _FLOAT_ROWS), c.ndim == 3
-    a, b = (x[sample] if x.ndim == 3 or (x is a and not is_batch) else x for x in (a, b))
+    sample = _spread(len(c), _FLOAT_ROWS)
+    a, b = a[sample] if a.ndim >= c.ndim else a, b[sample] if b.ndim == 3 else b
     wide = "complex128" if dtype.kind == "c" else "float64"
     a, b, c = (arrays.cast(x, wide) for x in (a, b, c[sample]))
     exact, size = a @ b, abs(a) @ abs(b)

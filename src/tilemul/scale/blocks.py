@@ -4,7 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from ..layout import Shape, ceil_div
+import numpy as np
+
+from ..layout import Shape, ceil_div, memory_order, stored_shape
 
 Box = tuple[slice, ...]
 
@@ -29,6 +31,13 @@ def count_blocks(shape: Shape, steps: Sequence[int]) -> int:
 
 def cuts(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def as_stored(array: np.ndarray) -> np.ndarray:
+    """A view with the axes and elements that `Layout.compacted` keeps, in its order."""
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    once = tuple(map(slice, stored_shape(array.shape, strides)))
+    return array[once].transpose(memory_order(strides))
 
 
 def shape_of(box: Box) -> Shape:

@@ -8,11 +8,11 @@ import dask.array as da
 import numpy as np
 
 from .. import backends, calls, dtypes
-from ..backends.cpu.integers import add_modular
 from ..frameworks import FRAMEWORKS, common_home
 from ..layout import DType, Layout
 from ..problem import Product
 from ..rules import Move, Multiply, Request
+from .results import add_modular
 
 _FAN_IN = 4  # partial products that one task adds. With the chunks, it fixes the summing order.
 

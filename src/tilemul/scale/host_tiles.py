@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..layout import Shape, dense_strides, memory_order, stored_shape
-from .blocks import Box, blocks, shape_of, steps_within
+from ..layout import Shape, dense_strides
+from .blocks import Box, as_stored, blocks, shape_of, steps_within
 from .tiling import Array
 
 
@@ -21,9 +21,7 @@ class HostArray:
 
     def __init__(self, values: np.ndarray, array: Array, sizes: Shape) -> None:
         self.array = array
-        strides = tuple(stride // values.itemsize for stride in values.strides)
-        stored = values[tuple(slice(size) for size in stored_shape(values.shape, strides))]
-        self._values = stored.transpose(memory_order(strides)).squeeze()
+        self._values = as_stored(values).squeeze()
         own_sizes = iter(self._values.shape)
         self._merged: list[Shape] = []
         for axis in array.axes:

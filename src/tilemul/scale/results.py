@@ -20,6 +20,12 @@ def apart_from(inputs: Sequence[np.ndarray], out: np.ndarray) -> Iterator[np.nda
         yield out
 
 
+def add_modular(x: np.ndarray, y: np.ndarray, modulus: int) -> np.ndarray:
+    """Of two uint64 residues."""
+    total = x + y
+    return np.minimum(total, total - np.uint64(modulus))  # under the modulus, the second wraps
+
+
 def finish(product: Product, total: np.ndarray, out: np.ndarray, factors: tuple[Any, Any]) -> None:
     """out <- alpha total + beta out, rounded once. `total` is used up."""
     alpha, beta = factors

@@ -6,6 +6,7 @@ import numpy as np
 
 from ... import digits
 from ...layout import DType
+from ...scale.results import add_modular
 
 _FLOAT32_BITS, _FLOAT64_BITS = 24, 53
 _LONG_RUN = 32  # elements from which einsum's vector loops beat matmul's scalar one
@@ -58,11 +59,6 @@ def modular(a: np.ndarray, b: np.ndarray, modulus: int) -> np.ndarray:
         total, at = partial, shift
     assert total is not None
     return total
-
-
-def add_modular(x: np.ndarray, y: np.ndarray, modulus: int) -> np.ndarray:
-    total = x + y
-    return np.minimum(total, total - np.uint64(modulus))  # under the modulus, the second wraps
 
 
 def _shifted(x: np.ndarray, bits: int, modulus: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from ...layout import DType, stored_shape
 from ...problem import Product
 from ...scale.blocks import blocks, count_blocks, cuts, steps_within
 from ...scale.progress import tracked
-from ...scale.results import apart_from, finish
+from ...scale.results import add_modular, apart_from, finish
 from . import integers
 
 # Larger products go in blocks, which bound the memory and let an interrupt in.
@@ -96,7 +96,7 @@ def _block_product(
 
 def _added(product: Product, total: np.ndarray, part: np.ndarray) -> np.ndarray:
     if product.modulus:
-        return integers.add_modular(total, part, product.modulus)
+        return add_modular(total, part, product.modulus)
     return np.add(total, part, out=total)
 
 

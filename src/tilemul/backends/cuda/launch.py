@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import triton.language as tl
 
-from ...layout import DType, Shape, dense_strides, round_up
+from ...layout import DType, Shape, round_up
 from ...problem import Operand, Problem, Slot
 from .gpu import Gpu
 
@@ -112,9 +112,7 @@ class Scratch:
         return pointer
 
     def take_matrices(self, shape: Shape, dtype: DType) -> Operand:
-        start = self.take(math.prod(shape), dtype)
-        *batch, row, column = dense_strides(shape)
-        return Operand(Slot.SCRATCH, dtype, tuple(batch), row, column, offset=start.offset)
+        return Operand.in_scratch(shape, dtype, self.take(math.prod(shape), dtype).offset)
 
 
 class Route(NamedTuple):

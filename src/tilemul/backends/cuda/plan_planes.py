@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import triton.language as tl
 
-from ...layout import ALIGNMENT, Shape, ceil_div, dense_strides, round_up, stored_shape
+from ...layout import ALIGNMENT, Shape, ceil_div, round_up, stacked_strides, stored_shape
 from ...problem import Copy, Operand, Product, Slot
 from . import plan_moves
 from .gpu import Gpu
 from .kernels import limbs, planes, planes_hopper
-from .kernels.costs import overlapped, segment_counts
+from .kernels.costs import memory_seconds, overlapped, segment_counts
 from .kernels.planes import Planes
 from .kernels.tiles import count_tiles, is_wide, view
 from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch
@@ -72,7 +72,7 @@ def _routes(
         for segments in segment_counts(p, count, [gpu.processors], shortest=512):
             steps = pairs * ceil_div(ceil_div(p.k, segments), block) + storing
             work = ceil_div(count * segments, gpu.processors) * steps * step_seconds
-            seconds = overlapped(work, p.moved_bytes / gpu.bytes_per_second)
+            seconds = overlapped(work, memory_seconds(p, gpu))
             seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
             yield Route(seconds, partial(_launches, multiply, gpu), segments, segment_step=block)
 
@@ -131,7 +131,7 @@ def _copied(lines: Lines, along_k: bool, gpu: Gpu, scratch: Scratch) -> Prepared
     count, length = (rows, terms) if along_k else (terms, rows)
     pitch = round_up(length, (128 if length > 512 else ALIGNMENT) // x.dtype.itemsize)
     start = scratch.take(math.prod(batch) * count * pitch, x.dtype)
-    strides = _stacked(batch, count)
+    strides = stacked_strides(batch, count)
     batch_strides = tuple(stride * pitch for stride in strides)
     target = Operand(Slot.SCRATCH, x.dtype, batch_strides, pitch, 1, offset=start.offset)
     copy = Copy(batch, rows, terms, x, target if along_k else target.T)
@@ -144,15 +144,10 @@ def _in_limbs(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:
     launch, start, notes, shares = limbs.launch(p, x, batch, rows, terms, scratch)
     count = limbs.count(p, x.dtype)
     pitch = count * round_up(terms, limbs.BLOCK.value)
-    found = _planes(lines, start, pitch, _stacked(batch, rows), True)
+    found = _planes(lines, start, pitch, stacked_strides(batch, rows), True)
     found = found._replace(limbs=tl.constexpr(count), notes=notes, shares=shares)
     moved = math.prod(batch) * round_up(rows, 8) * (terms * x.dtype.itemsize + pitch)
     return Prepared(found, [launch], LAUNCH_SECONDS + moved / (0.7 * gpu.bytes_per_second))
-
-
-def _stacked(batch: Shape, count: int) -> Shape:
-    """The strides of matrices that follow each other, with `count` rows of memory each."""
-    return tuple(s * count * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
 
 
 def _planes(lines: Lines, start: Pointer, pitch: int, strides: Shape, along_k: bool) -> Planes:

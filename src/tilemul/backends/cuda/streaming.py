@@ -23,7 +23,7 @@ from ...scale.blocks import Box, shape_of
 from ...scale.choice import Choice
 from ...scale.host_tiles import HostArray
 from ...scale.progress import tracked
-from ...scale.results import apart_from, finish
+from ...scale.results import add_modular, apart_from, finish
 from ...scale.tiling import Place, Step
 from .host_plan import CAP_VARIABLE
 from .link import THREADS
@@ -149,6 +149,7 @@ class _Run:
         self._programs[shape_of(step.box), step.continues].launch(self._link.work.handle, values)
         return self._link.work.mark()
 
+    @np.errstate(all="ignore")  # Inf and NaN are results like any other
     def _download(self, host: HostArray, chunk: Box, address: int, step: Step) -> None:
         problem = self._cut.problem
         with self._link.receiving(address, shape_of(chunk), host.array.dtype) as dense:
@@ -156,11 +157,10 @@ class _Run:
                 if not (isinstance(problem, Product) and self._cut.cuts_sum):
                     here[...] = there
                 elif problem.modulus and step.box[-1].start:
-                    total = here.astype(np.uint64) + there.astype(np.uint64)
-                    here[...] = total % np.uint64(problem.modulus)
+                    parts = here.astype(np.uint64), there.astype(np.uint64)
+                    here[...] = add_modular(*parts, problem.modulus)
                 else:
-                    with np.errstate(all="ignore"):  # Inf and NaN are results like any other
-                        finish(problem, there, here, self._factors)
+                    finish(problem, there, here, self._factors)
 
 
 def _after(

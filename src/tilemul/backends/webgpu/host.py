@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...layout import memory_order, stored_shape
 from ...problem import Plan
+from ...scale.blocks import as_stored
 
 if TYPE_CHECKING:
     from .runtime import Device
@@ -22,7 +22,7 @@ def run(
     program = device.load(plan)
     there = device.upload(_dense(out)) if plan.problem.reads_result else device.allocate(out.nbytes)
     program.launch((there, 0), [(device.upload(_dense(x)), 0) for x in inputs], factors)
-    target = _stored(out)
+    target = as_stored(out)
     if target.flags.c_contiguous and target.dtype.isnative:
         device.download(target, there)
     else:
@@ -31,11 +31,5 @@ def run(
         target[...] = result
 
 
-def _stored(array: np.ndarray) -> np.ndarray:
-    """A view with the axes and elements that `Layout.compacted` keeps, in its order."""
-    once = tuple(map(slice, stored_shape(array.shape, array.strides)))
-    return array[once].transpose(memory_order(array.strides))
-
-
 def _dense(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(_stored(array), array.dtype.newbyteorder("="))
+    return np.ascontiguousarray(as_stored(array), array.dtype.newbyteorder("="))

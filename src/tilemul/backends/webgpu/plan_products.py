@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...layout import dense_strides
-from ...problem import Operand, Product, Slot
+from ...problem import Operand, Product
 from . import products
 from .adapter import Adapter
 from .boxes import Box, View
@@ -59,8 +58,7 @@ def plan(p: Product, adapter: Adapter, kernel: str | None) -> Steps:
 
 def _partial_results(p: Product) -> Operand:
     """The first of them. The others follow it in scratch."""
-    *batch, row, column = dense_strides((*p.batch, p.m, p.n))
-    return Operand(Slot.SCRATCH, p.sum_dtype, tuple(batch), row, column)
+    return Operand.in_scratch((*p.batch, p.m, p.n), p.sum_dtype)
 
 
 def _combined(p: Product, segments: int, adapter: Adapter) -> list[Dispatch]:

@@ -19,7 +19,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from ....layout import ceil_div, dense_strides, round_up, stored_shape
+from ....layout import ceil_div, round_up, stacked_strides, stored_shape
 from ....problem import Operand, Product
 from ..gpu import Gpu
 from ..launch import Launch, Scratch
@@ -270,7 +270,7 @@ def _job(
     if p.whole_k:  # the last segment is shorter, even if the terms repeat
         batch = (*batch[:-1], p.batch[-1])
     lines = math.prod(batch) * rows
-    strides = tuple(s * rows * (n > 1) for n, s in zip(batch, dense_strides(batch), strict=True))
+    strides = stacked_strides(batch, rows)
     planes = scratch.take(lines * width(p, slices), np.dtype(np.float16))
     notes = scratch.take(lines * NOTES, np.dtype(np.int32))
     group, axis = grouping
