@@ -38,7 +38,7 @@ webgpu: .venv/.test
 
 # Over 20,000 random calls on an NVIDIA GPU.
 differential: .venv/.test
-	$(BIN)/pytest -q -n auto $(ON_GPU) --rounds 150
+	$(BIN)/pytest -q -n auto $(ON_GPU) --rounds 20 --repeats 8
 
 # It needs the CUDA toolkit's compute-sanitizer. Without PyTorch's cache, each array has its own end.
 sanitize: .venv/.test

@@ -34,6 +34,7 @@ def pytest_addoption(parser):
         "subgroups-N (with commas)",
     )
     parser.addoption("--rounds", type=int, default=1, help="of the differential test")
+    parser.addoption("--repeats", type=int, default=1, help="of each call in the differential test")
 
 
 def pytest_configure(config):

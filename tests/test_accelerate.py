@@ -50,6 +50,7 @@ def ran(monkeypatch):
 @pytest.fixture
 def on_cpu(monkeypatch):
     monkeypatch.setattr(switch, "DISPATCH_KEY", "CPU")
+    monkeypatch.setattr(overrides, "is_bias", lambda *_: False)  # only CUDA's kernels take one
 
 
 @pytest.fixture

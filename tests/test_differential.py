@@ -1,6 +1,7 @@
 """The whole contract on random calls, in every kernel, with hard values and poisoned padding.
 
-`--rounds N` sets the number of seeds. Each gives CASES calls for each kernel.
+`--rounds N` sets the number of seeds. Each gives CASES kinds of call for each kernel. `--repeats N`
+makes each kind N times, with new values and larger sizes that mostly need no new machine code.
 """
 
 import importlib
@@ -46,23 +47,29 @@ def test_no_kernel_is_left_out(planner):
     assert sorted(table) == sorted(KERNELS[planner].split())
 
 
-def test_products(product_route, seed):
-    run_cases(one_product, product_route, seed)
+def test_products(product_route, seed, pytestconfig):
+    run_cases(one_product, product_route, seed, pytestconfig.getoption("repeats"))
 
 
-def test_transposes(move_route, seed, monkeypatch):
+def test_transposes(move_route, seed, pytestconfig, monkeypatch):
     monkeypatch.setattr(inplace, "SMALL_BYTES", 1000)  # so that rectangles go in panels
-    run_cases(one_transpose, move_route, seed)
+    run_cases(one_transpose, move_route, seed, pytestconfig.getoption("repeats"))
 
 
-def run_cases(case, route, seed):
+def run_cases(case, route, seed, repeats):
     """Draws until the kernel has taken enough. One that it refuses must change nothing."""
     taken, name = 0, f"{route.place.name} {route.kernel}".encode()
     with route.place.unpooled():
         for draw in range(200 * CASES):
-            taken += case(route, np.random.default_rng([seed, draw, *name]))
-            if taken == CASES:
-                return
+            for repeat in range(repeats):
+                kinds, rng = (
+                    np.random.default_rng([seed, draw, x, *name]) for x in (0, 1 + repeat)
+                )
+                if not case(route, kinds, rng, 16 * repeat):
+                    break
+                taken += 1
+                if taken == CASES * repeats:
+                    return
     pytest.fail(f"only {taken} calls were taken")
 
 
@@ -70,10 +77,12 @@ def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-def size(rng, largest):
-    """Log-uniform, and often at the edge of a tile."""
-    exact = int((largest + 1) ** rng.random())
-    return max(1, round(exact / 16) * 16 + pick(rng, (-1, 0, 0, 1))) if rng.integers(2) else exact
+def size(rng, largest, growth):
+    """Log-uniform, and often at the edge of a tile. One that may be compiled in does not grow."""
+    found = int((largest + 1) ** rng.random())
+    if rng.integers(2):
+        found = max(1, round(found / 16) * 16 + pick(rng, (-1, 0, 0, 1)))
+    return found + growth * (found > 64)
 
 
 def laid(route, rng, values):
@@ -115,26 +124,26 @@ def hard_values(rng, dtype, data, shape, is_left):
     return values
 
 
-def one_product(route, rng):
+def one_product(route, kinds, rng, growth):
     longest = 300 if route.place.interpreted or route.place.backend == "webgpu" else 3000
-    m, k, n = size(rng, longest // 4), size(rng, longest), size(rng, longest // 4)
-    dtype = resolve(pick(rng, (*NAMES, "float32", "float32")))
-    is_exact, batches = dtype.kind in "biu", pick(rng, BATCHES)
+    m, k, n = (size(kinds, x, growth) for x in (longest // 4, longest, longest // 4))
+    dtype = resolve(pick(kinds, (*NAMES, "float32", "float32")))
+    is_exact, batches = dtype.kind in "biu", pick(kinds, BATCHES)
     if m * k * n > 2**21:  # the references are slow
         return False
-    widens = dtype.itemsize < 4 and rng.random() < 0.3
+    widens = dtype.itemsize < 4 and kinds.random() < 0.3
     result = np.dtype(np.int64 if is_exact else np.float32) if widens else dtype
-    mod = pick(rng, EDGES) if is_exact and rng.random() < 0.25 else None
+    mod = pick(kinds, EDGES) if is_exact and kinds.random() < 0.25 else None
     result = np.dtype(np.int64) if mod else result
     factors = [(1, 0)] * 2 + [(1, 1)] + [(-3, 2) if is_exact else (-0.5, 2)] * (result.kind != "b")
-    alpha, beta = (1, 0) if mod else pick(rng, factors)
+    alpha, beta = (1, 0) if mod else pick(kinds, factors)
     data = pick(rng, ("wide", "wide", "subnormal", "whole", "not finite"))
     a = hard_values(rng, dtype, data, (*batches[0], m, k), True)
     b = hard_values(rng, dtype, data, (*batches[1], k, n), False)
     c = hard_values(rng, result, "whole", (*np.broadcast_shapes(*batches), m, n), True)
     if not beta:
         c.view(np.uint8)[...] = 1 if result.kind == "b" else 0xFF
-    left, right, out = (laid(route, rng, x) for x in (a, b, c))
+    left, right, out = (laid(route, kinds, x) for x in (a, b, c))
 
     def call():
         if (alpha, beta) == (1, 0):
@@ -180,19 +189,19 @@ def without_lines(x, axis):
     return np.where(np.isfinite(x).all(axis, keepdims=True), x, x.dtype.type(0))
 
 
-def one_transpose(route, rng):
+def one_transpose(route, kinds, rng, growth):
     longest = 150 if route.place.interpreted or route.place.backend == "webgpu" else 3000
-    dtype = resolve(pick(rng, NAMES[1:]))
-    in_place, rows = rng.random() < 0.3, size(rng, longest)
-    columns = rows if in_place and rng.integers(2) else size(rng, longest)
-    shape = (*pick(rng, BATCHES)[0], rows, columns)
+    dtype = resolve(pick(kinds, NAMES[1:]))
+    in_place, rows = kinds.random() < 0.3, size(kinds, longest, growth)
+    columns = rows if in_place and kinds.integers(2) else size(kinds, longest, growth)
+    shape = (*pick(kinds, BATCHES)[0], rows, columns)
     a = np.frombuffer(rng.bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-    conj = not in_place and bool(rng.integers(2))
+    conj = not in_place and bool(kinds.integers(2))
     expected = np.ascontiguousarray((a.conj() if conj and dtype.kind == "c" else a).mT)
     if in_place:
-        out = laid(route, rng, a) if rows == columns else Laid(route.place, a, "offset")
+        out = laid(route, kinds, a) if rows == columns else Laid(route.place, a, "offset")
     else:
-        source, out = laid(route, rng, a), laid(route, rng, np.zeros_like(expected))
+        source, out = laid(route, kinds, a), laid(route, kinds, np.zeros_like(expected))
 
     def call():
         if in_place:

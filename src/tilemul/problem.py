@@ -18,6 +18,7 @@ class Slot(IntEnum):
     OUT = 3
     A = 4
     B = 5
+    BIAS = 6
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ class Product(_Work):
     # A long sum may be cut into segments of k terms each, which the last axis of the batch then
     # walks. Only the last segment can be shorter: together they have `whole_k` terms.
     whole_k: int | None = None
+    bias: Operand | None = None  # a vector that is added to each row, or to each column; CUDA only
 
     @property
     def flops(self) -> int:
@@ -127,7 +129,13 @@ class Product(_Work):
     @property
     def T(self) -> "Product":
         """The same work as c.T <- b.T @ a.T."""
-        return replace(self, m=self.n, n=self.m, a=self.b.T, b=self.a.T, c=self.c.T)
+        bias = self.bias and self.bias.T
+        return replace(self, m=self.n, n=self.m, a=self.b.T, b=self.a.T, c=self.c.T, bias=bias)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the sums are the result, with no factor and no bias."""
+        return not (self.scales or self.adds or self.bias)
 
     def simplified(self) -> "Product":
         """The same work with the result's rows along memory, and in larger matrices if possible."""

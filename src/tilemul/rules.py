@@ -35,9 +35,10 @@ class Multiply(NamedTuple):
     adds: bool = False
 
     def pose(self, inputs: Sequence[Layout], out: Layout | None) -> Posed:
+        """A third input is the bias of a lone product: a vector as long as the result's rows."""
         if self.precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {PRECISIONS}, not {self.precision!r}")
-        a, b = inputs
+        a, b, *bias = inputs
         given = f"{self.name} got shapes {a.shape} and {b.shape}"
         a_axes, b_axes, c_axes = self._vector_axes(a, b)
         a, b = _with_axes(a, a_axes), _with_axes(b, b_axes)
@@ -83,6 +84,7 @@ class Multiply(NamedTuple):
             self.precision,
             self.mod,
             self.batch_invariant and dtypes.kind(sum_dtype) > dtypes.INTEGER,  # integers always are
+            bias=Operand(Slot.BIAS, bias[0].dtype, (), 0, bias[0].strides[0]) if bias else None,
         )
         return Posed(product.simplified(), result, (a_axes, b_axes, c_axes))
 

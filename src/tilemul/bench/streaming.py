@@ -23,7 +23,16 @@ class FromHost(Matmul):
     """NumPy in and NumPy out, beside the round trip that a user would write."""
 
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
-        super().__init__(case, Arrays("cpu"), backend)
+        super().__init__(case, arrays, backend)  # a GPU makes and checks the data far sooner
+        self.operands = tuple(map(arrays.to_host, self.operands))
+        self.ours = partial(api.matmul, *self.operands, **self.options)
+
+    def our_result(self) -> Any:
+        return self.arrays.xp.asarray(self.ours(), **self.arrays.where)
+
+    def kernel(self) -> str:
+        plan = self._plan()
+        return f"{plan.backend} {plan.kernel}"
 
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
         a, b = self.operands
@@ -39,7 +48,7 @@ class FromHost(Matmul):
             yield Contender("PyTorch", lambda: (x.cuda() @ y.cuda()).cpu().numpy(), id)
 
     def _plan(self) -> Any:
-        return api.explain(self.a, self.b, **self.options)
+        return api.explain(*self.operands, **self.options)
 
 
 class Capped(FromHost):
@@ -48,7 +57,7 @@ class Capped(FromHost):
     def __init__(self, case: Case, arrays: Arrays, backend: str | None) -> None:
         super().__init__(case, arrays, backend)
         self.cap = (self.a.nbytes + self.b.nbytes) // 4
-        self.out = np.empty((*self.a.shape[:-1], self.b.shape[-1]), self.a.dtype)
+        self.out = np.empty((*self.a.shape[:-1], self.b.shape[-1]), self.result_dtype)
         self.ours = partial(self._under_cap, api.matmul)
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
@@ -61,7 +70,7 @@ class Capped(FromHost):
         """Its two limits: the product with all on the GPU, and its uploads from pinned memory."""
         plan = self._plan()
         if isinstance(plan, HostPlan):
-            a, b, c = (Matrix(x, backend="cuda") for x in (self.a, self.b, self.out))
+            a, b, c = (Matrix(x, backend="cuda") for x in (*self.operands, self.out))
             resident = partial(api.matmul, a, b, out=c, **self.options)
             yield Contender("resident", resident, lambda result: result[..., 0, 0])
             yield Contender("link", partial(_upload, plan.choice.moved_bytes - self.out.nbytes), id)
@@ -71,7 +80,7 @@ class Capped(FromHost):
 
     def _under_cap(self, function: Callable[..., Any]) -> Any:
         with patch.dict(os.environ, {CAP_VARIABLE: str(self.cap)}):
-            return function(self.a, self.b, out=self.out, **self.options)
+            return function(*self.operands, out=self.out, **self.options)
 
 
 def _upload(size: int) -> None:

@@ -117,6 +117,12 @@ def _expands(given: Shape, shape: Shape) -> bool:
     return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in sizes)
 
 
+def is_bias(addend: Any, shape: Shape) -> bool:
+    """Whether a kernel can add it as it stores the result: all rows of one matrix share it."""
+    is_row = addend.ndim < 2 or addend.shape[0] == 1 or addend.stride(0) == 0
+    return len(shape) == 2 and shape[0] > 0 and is_row and not addend.is_complex()
+
+
 def _product(
     shape: Shape,
     a: Any,
@@ -134,6 +140,8 @@ def _product(
         return calls.run(PLAIN_MATMUL, (a, b), out)
     if out is not None and any(torch._C._is_alias_of(out, x) for x in (a, b, addend)):
         return out.copy_(_product(shape, a, b, addend, alpha=alpha, beta=beta))
+    if alpha == beta == 1 and is_bias(addend, shape):
+        return calls.run(PLAIN_MATMUL, (a, b, addend.expand(shape)[0]), out)
     if alpha == beta == 1 and a.dtype in _ADDED_AFTERWARDS:
         return _product(shape, a, b, out=out).add_(addend)
     c = a.new_empty(shape) if out is None else out

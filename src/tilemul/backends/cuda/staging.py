@@ -24,15 +24,15 @@ def seconds(p: Product, segments: int, gpu: Gpu) -> float:
 
 
 def staged(p: Product, route: Route, scratch: Scratch) -> Product:
-    """The product into scratch, without alpha and beta, and with a result for each segment."""
+    """The product into scratch, bare, and with a result for each segment."""
     if route.segments > 1:
         depth = round_up(ceil_div(p.k, route.segments), route.segment_step)
         a = replace(p.a, batch=(*p.a.batch, depth * p.a.column))
         b = replace(p.b, batch=(*p.b.batch, depth * p.b.row))
         p = replace(p, batch=(*p.batch, ceil_div(p.k, depth)), k=depth, whole_k=p.k, a=a, b=b)
-    dtype = accumulator(p) if route.segments > 1 or p.scales or p.adds else p.c.dtype
+    dtype = p.c.dtype if route.segments == 1 and p.is_bare else accumulator(p)
     c = scratch.take_matrices((*p.batch, p.m, p.n), dtype)
-    return replace(p, c=c, scales=False, adds=False, aliased=False)
+    return replace(p, c=c, scales=False, adds=False, aliased=False, bias=None)
 
 
 def in_panels(
@@ -65,4 +65,5 @@ def _halves(p: Product) -> tuple[Product, ...]:
     if not 0 < half < p.m:
         return ()
     a, c = p.a.moved(half * p.a.row), p.c.moved(half * p.c.row)
-    return replace(p, m=half), replace(p, m=p.m - half, a=a, c=c)
+    bias = p.bias and p.bias.moved(half * p.bias.row)
+    return replace(p, m=half), replace(p, m=p.m - half, a=a, c=c, bias=bias)

@@ -17,6 +17,7 @@ from .modular import BY_A_WORD, Modulus, modulus_of, reduced, residue
 from .tiles import (
     Factors,
     View,
+    biased,
     count_tiles,
     factors_of,
     is_wide,
@@ -56,13 +57,13 @@ def summed(
 @triton.jit
 def locate(
     parts: View, c: View, batch: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A tile in the first segment and in the result, and which of it lies inside."""
+) -> tuple[tl.tensor, ...]:
+    """A tile in the first segment and in the result, which of it lies inside, and its places."""
     index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
     down, across = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
     first, _ = tile_at(matrix_start(parts, batch, index), parts, row, column, down, across)
     where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across)
-    return first, where, inside
+    return first, where, inside, row + down, column + across
 
 
 @triton.jit
@@ -78,7 +79,7 @@ def combine(
     COLUMNS: tl.constexpr,
     AT_ONCE: tl.constexpr,
 ) -> None:
-    first, where, inside = locate(parts, c, batch, ROWS, COLUMNS)
+    first, where, inside, rows, columns = locate(parts, c, batch, ROWS, COLUMNS)
     if modulus is None:
         total = summed(first, inside, segments, size, AT_ONCE, first.dtype.element_ty)
     else:  # residues would overflow, so their words are summed apart
@@ -86,7 +87,7 @@ def combine(
         high = summed(words + 1, inside, segments, 2 * size, AT_ONCE, tl.int64)
         low = summed(words, inside, segments, 2 * size, AT_ONCE, tl.int64)
         total = reduced(residue(high, modulus, BY_A_WORD) + low, modulus)
-    write_result(where, total, inside, factors)
+    write_result(where, biased(total, c, rows, columns, factors), inside, factors)
 
 
 @triton.jit
@@ -103,7 +104,7 @@ def combine_complex(
     COLUMNS: tl.constexpr,
     AT_ONCE: tl.constexpr,
 ) -> None:
-    first, where, inside = locate(parts, c, batch, ROWS, COLUMNS)
+    first, where, inside, _, _ = locate(parts, c, batch, ROWS, COLUMNS)
     SUM: tl.constexpr = first.dtype.element_ty
     real = summed(first, inside, segments, size, AT_ONCE, SUM)
     imaginary = tl.zeros(real.shape, SUM)

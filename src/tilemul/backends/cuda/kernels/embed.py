@@ -21,7 +21,7 @@ from .tiles import View, count_tiles, view
 def embed(
     b: View, blocks: View, batch: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> None:
-    first, where, inside = locate(b, blocks, batch, ROWS, COLUMNS)
+    first, where, inside, _, _ = locate(b, blocks, batch, ROWS, COLUMNS)
     real, imaginary = tl.load(first, inside), tl.load(first + 1, inside)
     upper, inside = where[:, :, None] + tl.arange(0, 2), inside[:, :, None]
     tl.store(upper, tl.join(real, imaginary), inside)

@@ -22,6 +22,7 @@ from .tiles import (
     Segments,
     View,
     addresses,
+    biased,
     count_tiles,
     depth_of,
     input_views,
@@ -67,6 +68,7 @@ def fma_product(
         a_at += tl.full((), STEP, tl.int64) * a.column
         b_at += tl.full((), STEP, tl.int64) * b.column
     where = addresses(matrix_start(c, batch, index), c, rows, columns)
+    total = biased(total, c, rows, columns, factors)
     write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
 
 

@@ -9,6 +9,7 @@ A program owns some tiles of the result, and reads their lines' flags. Mostly th
   lost is under 2^-22 of |a| @ |b|, which also keeps whole numbers under 2^22 exact. Two lower
   bounds on |a| @ |b| are at hand: the element itself, and the product at the line's largest term.
   Any other element is summed again: by itself if there are few, else with its whole tile.
+  A bias counts as one more term.
 """
 
 from triton.experimental import gluon
@@ -35,12 +36,15 @@ from .pack import (
 )
 from .shared import OWNERS, SIDE, WARPS, tile_product
 from .tiles import (
+    Factors,
     Segments,
     View,
     addresses,
     batch_offset,
+    biased,
     count_tiles,
     depth_of,
+    factors_of,
     input_views,
     locate_tile,
     matrix_start,
@@ -115,12 +119,14 @@ def sum_again(
     row: gl.tensor,
     column: gl.tensor,
     depth: gl.tensor,
+    factors: Factors,
 ) -> None:
     """Recomputes the marked elements of the tile at `row` and `column`."""
     down, across = indices(SIDE, 0, OWNERS), indices(SIDE, 1, OWNERS)
     count = gl.sum(again.to(gl.int32))
     if count > FEW:
         total = tile_product(a, b, a_start, b_start, row, column, depth, gl.float32)
+        total = biased(total, c, row + down, column + across, factors)
         gl.store(addresses(c_start, c, row + down, column + across), total, again)
     elif count > 0:
         wait_for_warps()  # another thread may have stored these elements
@@ -130,7 +136,7 @@ def sum_again(
             places = gl.where(places == place, -1, places)
             i, j = (row + place // SIDE).to(gl.int64), (column + place % SIDE).to(gl.int64)
             value = element_product(a, b, a_start + i * a.row, b_start + j * b.row, depth)
-            gl.store(addresses(c_start, c, i, j), value)
+            gl.store(addresses(c_start, c, i, j), biased(value, c, i, j, factors))
 
 
 @gluon.jit
@@ -143,6 +149,7 @@ def mend_tile(
     b_packed: Packed,
     batch: gl.tuple,
     segments: Segments,
+    factors: Factors,
 ) -> None:
     index, row, column = locate_tile(tile, c, SIDE, SIDE)
     rows = row + indices(SIDE, 0, OWNERS)
@@ -183,7 +190,7 @@ def mend_tile(
         b_term = product_at(b_largest, b, b_at, a, a_at, doubted & ~by_a)
         again |= doubted & (exponent_of(gl.where(by_a, a_term, b_term)) < needed)
         depth = depth_of(a, segments, index)
-        sum_again(again, a, b, c, a_start, b_start, c_start, row, column, depth)
+        sum_again(again, a, b, c, a_start, b_start, c_start, row, column, depth, factors)
 
 
 @gluon.jit
@@ -195,6 +202,7 @@ def guard(
     b_packed: Packed,
     batch: gl.tuple,
     segments: Segments,
+    factors: Factors,
     tiles: gl.tensor,
 ) -> None:
     turns = indices(TURNS, 0, SURVEY)
@@ -209,7 +217,7 @@ def guard(
     tile = gl.program_id(0)
     while pending > 0:
         if pending & 1:
-            mend_tile(tile, a, b, c, a_packed, b_packed, batch, segments)
+            mend_tile(tile, a, b, c, a_packed, b_packed, batch, segments, factors)
         pending >>= 1
         tile += gl.num_programs(0)
 
@@ -229,5 +237,6 @@ def launch(p: Product, a_packed: Packed, b_packed: Packed, gpu: Gpu) -> Launch:
         b_packed=b_packed,
         batch=p.batch,
         segments=segments_of(p),
+        factors=factors_of(p),
         tiles=tiles,
     )

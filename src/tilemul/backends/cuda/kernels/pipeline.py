@@ -14,10 +14,13 @@ from ....problem import Product
 from ..launch import Launch
 from .pack import BLOCK, LOW_SCALE, PEAKED, SCALE, Packed, note, unscaled
 from .tiles import (
+    Factors,
     View,
     addresses,
     batch_offset,
+    biased,
     count_tiles,
+    factors_of,
     locate_tile,
     matrix_start,
     segments_of,
@@ -39,6 +42,7 @@ def store_tile(
     index: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
+    factors: Factors,
 ) -> None:
     """Undoes the lines' scales. `rows` is a column vector and `columns` a row vector."""
     a_lines = batch_offset(index, batch, a.batch) + rows
@@ -47,7 +51,8 @@ def store_tile(
     column_scale = tl.load(note(b, SCALE, b_lines), columns < c.columns)
     where = addresses(matrix_start(c, batch, index), c, rows, columns)
     inside = (rows < c.rows) & (columns < c.columns)
-    tl.store(where, unscaled(total, row_scale, column_scale), inside)
+    total = unscaled(total, row_scale, column_scale)
+    tl.store(where, biased(total, c, rows, columns, factors), inside)
 
 
 @triton.jit
@@ -73,7 +78,13 @@ def sum_blocks(
 
 @triton.jit
 def multiply_planes(
-    a: Packed, b: Packed, c: View, batch: tl.tuple, depth: tl.tensor, SLICES: tl.constexpr
+    a: Packed,
+    b: Packed,
+    c: View,
+    batch: tl.tuple,
+    factors: Factors,
+    depth: tl.tensor,
+    SLICES: tl.constexpr,
 ) -> None:
     index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
     rows = row + tl.arange(0, ROWS)[:, None]
@@ -87,7 +98,7 @@ def multiply_planes(
         total = sum_blocks(a_at, b_at, depth, SLICES, SHORT_SPAN)
     else:
         total = sum_blocks(a_at, b_at, depth, SLICES, BLOCK)
-    store_tile(total, a, b, c, batch, index, rows, columns)
+    store_tile(total, a, b, c, batch, index, rows, columns, factors)
 
 
 def launch(p: Product, a: Packed, b: Packed, slices: int) -> Launch:
@@ -100,6 +111,7 @@ def launch(p: Product, a: Packed, b: Packed, slices: int) -> Launch:
         b=b,
         c=view(p.c, p.m, p.n),
         batch=p.batch,
+        factors=factors_of(p),
         depth=segments_of(p).depth,
         SLICES=slices,
     )

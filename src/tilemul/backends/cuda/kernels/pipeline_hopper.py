@@ -31,7 +31,7 @@ from .ring import (
     release_previous,
     sum_stages,
 )
-from .tiles import View, batch_offset, count_tiles, is_wide, locate_tile, view
+from .tiles import Factors, View, batch_offset, count_tiles, factors_of, is_wide, locate_tile, view
 
 ALONG_ROWS = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))
 RING_BYTES = 224 << 10
@@ -41,6 +41,9 @@ class Work(NamedTuple):
     batch: Any
     tiles: Any
     blocks: Any  # along the sum
+    bias: Any
+    bias_step: Any
+    bias_by_row: Any
     slices: Any
     multipliers: Any
     aligned: Any  # the rows of the result
@@ -150,7 +153,8 @@ def multiply(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, WHO: gl.
         rows = row + WHO * SHARE + indices(SHARE, 0, STORED)
         columns = column + indices(COLUMNS, 1, STORED)
         total = gl.convert_layout(total, STORED)
-        store_tile(total, a, b, c, work.batch, index, rows, columns)
+        factors = Factors(None, None, work.bias, work.bias_step, work.bias_by_row)
+        store_tile(total, a, b, c, work.batch, index, rows, columns, factors)
 
 
 @gluon.jit
@@ -176,6 +180,7 @@ def launch(
         p.batch,
         tiles,
         line // slices // BLOCK.value,
+        *factors_of(p)[2:],
         gl.constexpr(slices),
         gl.constexpr(rows // SHARE.value),
         # One slice leaves no room to turn tiles.

@@ -27,6 +27,7 @@ from .tiles import (
     Segments,
     View,
     addresses,
+    biased,
     depth_of,
     factors_of,
     matrix_start,
@@ -48,7 +49,7 @@ def locate_results(
     COUNT: gl.constexpr,
     LAYOUT: gl.constexpr,
 ) -> tuple[gl.tensor, ...]:
-    """For each result: its lines, its address, and its number of terms, or -1 past the end."""
+    """For each result: its lines, its address, its number of terms (-1 past the end), its place."""
     flat = gl.program_id(0).to(results.dtype) * COUNT + indices(COUNT, 1, LAYOUT)
     line, column = flat // c.columns, flat % c.columns
     index, row = line // c.rows, line % c.rows
@@ -57,6 +58,8 @@ def locate_results(
         addresses(matrix_start(b, batch, index), b, column, 0),
         addresses(matrix_start(c, batch, index), c, row, column),
         gl.where(flat < results, depth_of(a, segments, index), -1),
+        row,
+        column,
     )
 
 
@@ -74,13 +77,16 @@ def real_product(
     SHAPE: gl.tuple,
     LAYOUT: gl.constexpr,
 ) -> None:
-    a_at, b_at, where, depth = locate_results(a, b, c, batch, segments, results, SHAPE[1], LAYOUT)
+    a_at, b_at, where, depth, row, column = locate_results(
+        a, b, c, batch, segments, results, SHAPE[1], LAYOUT
+    )
     sums = gl.zeros(SHAPE, SUM, LAYOUT)
     for done in range(0, longest, SHAPE[0]):
         k = done + indices(SHAPE[0], 0, LAYOUT)
         left = gl.load(addresses(a_at, a, 0, k), k < depth, 0)
         sums += left.to(SUM) * gl.load(addresses(b_at, b, 0, k), k < depth, 0).to(SUM)
-    write_result(where, gl.sum(sums, 0, keep_dims=True), depth >= 0, factors)
+    total = biased(gl.sum(sums, 0, keep_dims=True), c, row, column, factors)
+    write_result(where, total, depth >= 0, factors)
 
 
 @gluon.jit
@@ -98,7 +104,9 @@ def complex_product(
     SHAPE: gl.tuple,
     LAYOUT: gl.constexpr,
 ) -> None:
-    a_at, b_at, where, depth = locate_results(a, b, c, batch, segments, results, SHAPE[1], LAYOUT)
+    a_at, b_at, where, depth, _, _ = locate_results(
+        a, b, c, batch, segments, results, SHAPE[1], LAYOUT
+    )
     real, imaginary = gl.zeros(SHAPE, SUM, LAYOUT), gl.zeros(SHAPE, SUM, LAYOUT)
     for done in range(0, longest, SHAPE[0]):
         k = done + indices(SHAPE[0], 0, LAYOUT)
@@ -140,7 +148,9 @@ def modular_product(
     SHAPE: gl.tuple,
     LAYOUT: gl.constexpr,
 ) -> None:
-    a_at, b_at, where, depth = locate_results(a, b, c, batch, segments, results, SHAPE[1], LAYOUT)
+    a_at, b_at, where, depth, _, _ = locate_results(
+        a, b, c, batch, segments, results, SHAPE[1], LAYOUT
+    )
     first, second = gl.zeros(SHAPE, gl.int64, LAYOUT), gl.zeros(SHAPE, gl.int64, LAYOUT)
     third, fourth = gl.zeros(SHAPE, gl.int64, LAYOUT), gl.zeros(SHAPE, gl.int64, LAYOUT)
     for done in range(0, longest, SHAPE[0]):

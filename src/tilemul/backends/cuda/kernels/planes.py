@@ -21,6 +21,7 @@ from .tiles import (
     Segments,
     View,
     batch_offset,
+    biased,
     count_tiles,
     depth_of,
     locate_tile,
@@ -162,6 +163,7 @@ def multiply_limbs(
                 total += part.to(SUM)
     down, across = tl.arange(0, SIDE)[:, None], tl.arange(0, SIDE)[None, :]
     where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across)
+    total = biased(total, c, row + down, column + across, factors)
     write_result(where, reduced(total, modulus), inside, factors)
 
 

@@ -35,6 +35,7 @@ from .tiles import (
     View,
     accumulator,
     batch_offset,
+    biased,
     count_tiles,
     depth_of,
     factors_of,
@@ -58,6 +59,9 @@ class Work(NamedTuple):
     segment_depth: Any
     alpha: Any
     beta: Any
+    bias: Any
+    bias_step: Any
+    bias_by_row: Any
     modulus: Any
     # The rest are compiled in.
     multipliers: Any
@@ -132,7 +136,8 @@ def store_strips(
         strip = gl.convert_layout(reduced(total, work.modulus).to(work.turned_type), work.stored)
         down, across = indices(SHARE, 0, work.stored), indices(work.strip, 1, work.stored)
         where, inside = tile_at(start, c, row, column, down, across)
-        write_result(where, strip, inside, Factors(work.alpha, work.beta))
+        factors = Factors(work.alpha, work.beta, work.bias, work.bias_step, work.bias_by_row)
+        write_result(where, biased(strip, c, row + down, column + across, factors), inside, factors)
 
 
 @gluon.jit
@@ -196,7 +201,7 @@ def _map(p: Product, x: Planes, lines: int) -> TileMap:
 def launch(p: Product, a: Planes, b: Planes, rows: int, columns: int, processors: int) -> Launch:
     tiles, c, total = count_tiles(p, rows, columns), view(p.c, p.m, p.n), accumulator(p)
     # Narrowed first, a half type takes half as long to turn.
-    turned = p.c.dtype if total.kind == "f" and not (p.scales or p.adds) else total
+    turned = p.c.dtype if total.kind == "f" and p.is_bare else total
     strip = min(columns, _STRIP_BYTES // turned.itemsize)
     if not is_wide(c):
         strip = 32  # each element has its own address, and they must fit the registers

@@ -20,6 +20,7 @@ from .tiles import (
     Segments,
     View,
     addresses,
+    biased,
     count_tiles,
     depth_of,
     locate_tile,
@@ -90,6 +91,7 @@ def shared_product(
     total = tile_product(a, b, a_start, b_start, row, column, depth_of(a, segments, index), SUM)
     rows, columns = row + indices(SIDE, 0, OWNERS), column + indices(SIDE, 1, OWNERS)
     where = addresses(matrix_start(c, batch, index), c, rows, columns)
+    total = biased(total, c, rows, columns, factors)
     write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
 
 

@@ -22,6 +22,7 @@ from .tiles import (
     View,
     accumulator,
     addresses,
+    biased,
     count_tiles,
     depth_of,
     locate_tile,
@@ -58,6 +59,7 @@ def shuffle_product(
             term = gl.load(where, (columns < c.columns) & (done + e < depth), 0).to(SUM)
             total += shuffle(held, e, FROM_LANE) * term
     where = addresses(matrix_start(c, batch, index), c, rows, columns)
+    total = biased(total, c, rows, columns, factors)
     write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
 
 

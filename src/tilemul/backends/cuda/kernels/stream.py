@@ -32,6 +32,7 @@ from .tiles import (
     accumulator,
     addresses,
     at_edge,
+    biased,
     count_tiles,
     depth_of,
     input_views,
@@ -115,6 +116,7 @@ def stream_tile(
         right = read_terms(b, b_start, column, done, depth, owners, 1, SHAPE, AT_EDGE)
         sums += gl.sum(left.to(SUM) * right.to(SUM), 3, keep_dims=True)
     total = gl.convert_layout(gl.sum(sums, 2, keep_dims=True), RESULT)
+    total = biased(total, c, row + down, column + across, factors)
     write_sum(where, total, addend, inside, factors)
 
 

@@ -84,10 +84,13 @@ def accumulator(p: Product) -> DType:
 
 
 class Factors(NamedTuple):
-    """alpha and beta. One that has no effect is compiled in as None."""
+    """alpha, beta and the bias. One that has no effect is compiled in as None."""
 
     alpha: Any
     beta: Any
+    bias: Any
+    bias_step: Any
+    bias_by_row: Any  # compiled in: whether it has a value for each row, not for each column
 
 
 def factors_of(p: Product) -> Factors:
@@ -99,7 +102,11 @@ def factors_of(p: Product) -> Factors:
             return tuple(Factor(slot, real_type(dtype), part) for part in ("real", "imag"))
         return Factor(slot, dtype) if is_needed else tl.constexpr(None)
 
-    return Factors(factor(Slot.ALPHA, p.scales or p.adds), factor(Slot.BETA, p.adds))
+    bias: tuple[Any, ...] = (tl.constexpr(None),) * 3
+    if x := p.bias:
+        start = Pointer(x.slot, x.offset, x.dtype, aligned=False)
+        bias = start, x.row or x.column, tl.constexpr(x.row != 0)
+    return Factors(factor(Slot.ALPHA, p.scales or p.adds), factor(Slot.BETA, p.adds), *bias)
 
 
 def product_arguments(p: Product, result_width: int | None = None) -> dict[str, Any]:
@@ -193,6 +200,18 @@ def at_edge(
     x: View, row: tl.tensor, column: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tensor:
     return (x.rows - row < ROWS) | (x.columns - column < COLUMNS)
+
+
+@triton.jit
+def biased(
+    total: tl.tensor, c: View, rows: tl.tensor, columns: tl.tensor, factors: Factors
+) -> tl.tensor:
+    """The sums at these places in c, which may lie outside it, with any bias added."""
+    if factors.bias is not None:
+        lines = (rows if factors.bias_by_row else columns).to(tl.int64)
+        inside = (lines >= 0) & (lines < (c.rows if factors.bias_by_row else c.columns))
+        total += tl.load(factors.bias + lines * factors.bias_step, inside, 0).to(total.dtype)
+    return total
 
 
 @triton.jit

@@ -29,6 +29,7 @@ from .tiles import (
     View,
     accumulator,
     addresses,
+    biased,
     matrix_start,
     product_arguments,
     write_result,
@@ -155,6 +156,7 @@ def tiny_product(
     if SUM.is_floating():
         nothing *= -1  # the compiler may leave out a sum with -0, but not one with 0
     total = gl.sum(gl.where(k < K, left * right, nothing), 3, keep_dims=True)
+    total = biased(total, c, first_row + row, column, factors)
 
     where = matrix_start(c, batch, index) + first_row * c.row
     if DENSE:
