@@ -7,11 +7,11 @@ import json
 import re
 import sys
 
-from problems import GPUS, product, transposition
+from problems import GPUS, product, transposition, with_bias
 
 from tilemul.backends.cuda.compiler import Variant, compile_variant
 from tilemul.backends.cuda.kernels import fma
-from tilemul.backends.cuda.launch import Scratch
+from tilemul.backends.cuda.launch import Launch, Scratch
 from tilemul.backends.cuda.plan import plan
 from tilemul.backends.cuda.program import parameters_of
 
@@ -40,6 +40,18 @@ OTHERS = {
     "bytes": (product(8192, 8192, 8192, "int8", result="int32"), "planes"),
     "halves": (product(4096, 4096, 4096, "bfloat16", transposed=True), "planes"),
     "halves, ragged": (product(4095, 4097, 4099, "float16"), "planes"),
+    "limbs, in quarters": (product(4095, 4096, 4099, "int64"), "planes"),
+    **{
+        f"{kernel} with a bias": (with_bias(product(*sizes, dtype)), kernel)
+        for kernel, dtype, sizes in [
+            ("split", "float32", (4096, 4096, 4096)),
+            ("planes", "float16", (4096, 4096, 4097)),
+            ("stream", "float32", (8001, 8001, 2)),
+            ("tiny", "float32", (99999, 3, 3)),
+            ("plain", "int32", (9, 9, 9)),
+        ]
+    },
+    "bool, unaligned": (product(4096, 4, 1001, "bool"), "stream"),
     "complex": (product(2048, 2048, 2048, "complex64", adds=True), None),
     "short complex": (product(4096, 4, 4096, "complex64"), None),
     "dot products": (product(1, 88, 1, "bfloat16", batch=(10**6,)), "plain"),
@@ -71,11 +83,13 @@ OTHERS = {
 def launches(gpu):
     for name, (problem, kernel) in (NAMED | OTHERS).items():
         for step in plan(problem, gpu, kernel).steps:
-            yield name, step
+            if isinstance(step, Launch):
+                yield name, step
     tables = {
         "float32": fma.FLOAT32_TILES,
         "float64": fma.FLOAT64_TILES,
         "bfloat16": fma.HALF_TILES,
+        "int8": fma.BYTE_TILES,
     }
     for dtype, tiles in tables.items():
         for tile in tiles:

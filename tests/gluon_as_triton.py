@@ -66,6 +66,8 @@ def jit(function):
 
 def install():
     gluon.jit = jit
+    known = triton.runtime.jit._normalize_ty  # or the interpreter makes tensors of constants
+    triton.runtime.jit._normalize_ty = lambda kind: known(kind).removeprefix("gl.")
     InterpreterBuilder.create_splat = splat
     for name in SAME_IN_BOTH.split():
         setattr(gl, name, lambda *args, name=name, **kwargs: getattr(tl, name)(*args, **kwargs))

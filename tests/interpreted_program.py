@@ -1,5 +1,7 @@
 """Runs a plan's launches on host memory, in Triton's interpreter."""
 
+import ctypes
+
 import hopper
 import numpy as np
 import triton.language as tl
@@ -7,6 +9,7 @@ from triton.runtime.interpreter import TensorHandle
 
 from tilemul.backends.cuda.launch import (
     Factor,
+    Gemm,
     Multiple,
     Pointer,
     TileMap,
@@ -15,7 +18,7 @@ from tilemul.backends.cuda.launch import (
     leaves,
     mapped,
 )
-from tilemul.layout import ALIGNMENT
+from tilemul.layout import ALIGNMENT, Layout
 
 
 class InterpretedProgram:
@@ -24,12 +27,31 @@ class InterpretedProgram:
 
     def launch(self, stream, values):
         for step in self.plan.steps:
+            if isinstance(step, Gemm):
+                as_cublas(step, values)
+                continue
             for _, leaf in leaves(step.arguments):
                 check_hint(leaf, values)
             arguments = mapped(lambda leaf: as_argument(leaf, values), step.arguments)
             arguments = [x.value if isinstance(x, tl.constexpr) else x for x in arguments]
             with np.errstate(all="ignore"):
                 step.kernel[(step.programs,)](*arguments)
+
+
+def as_cublas(step, values):
+    """Held to its rules: a stride of 1, and another that steps over a whole line."""
+
+    def matrices(x, rows, columns):
+        assert (x.column == 1 and x.row >= columns) or (x.row == 1 and x.column >= rows)
+        layout = Layout((step.matrices, rows, columns), (*x.batch, x.row, x.column), x.dtype)
+        memory = (ctypes.c_char * layout.span()[1]).from_address(values[x.slot] + x.offset)
+        strides = [stride * x.dtype.itemsize for stride in layout.strides]
+        return np.ndarray(layout.shape, x.dtype, memory, 0, strides)
+
+    assert step.c.column == 1 and step.a.dtype == step.b.dtype
+    a, b = matrices(step.a, step.m, step.k), matrices(step.b, step.k, step.n)
+    with np.errstate(all="ignore"):
+        matrices(step.c, step.m, step.n)[...] = a.astype(step.sum_dtype) @ b.astype(step.sum_dtype)
 
 
 def check_hint(leaf, values):

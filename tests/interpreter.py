@@ -35,6 +35,7 @@ class InterpretedDevice:
     gpu = Gpu("interpreter", 90, processors=4, memory_bytes=1 << 32, bytes_per_second=1e11)
     pinned_bytes = 1 << 16  # in each buffer of the link
     program = InterpretedProgram
+    cublas = True
 
     def __init__(self, seed=0):
         self.timeline = Timeline(seed)

@@ -1,8 +1,11 @@
 """Problems and GPUs as values, for tests that need neither arrays nor hardware."""
 
+from dataclasses import replace
+
 from tilemul.backends.cuda.gpu import Gpu
 from tilemul.dtypes import resolve
 from tilemul.layout import Layout
+from tilemul.problem import Operand, Slot
 from tilemul.rules import PLAIN_MATMUL, Move
 
 GPUS = {
@@ -20,6 +23,10 @@ def product(m, k, n, dtype="float32", batch=(), transposed=False, result=None, *
         a, b = (Layout.dense(x.T.shape, x.dtype).T for x in (a, b))
     request = PLAIN_MATMUL._replace(dtype=result, **options)
     return request.pose([a, b], None).problem
+
+
+def with_bias(p):
+    return replace(p, bias=Operand(Slot.BIAS, p.c.dtype, (), 0, 1))
 
 
 def transposition(*shape, dtype="float32", in_place=False):

@@ -22,7 +22,7 @@ from tilemul.dtypes import NAMES, resolve
 
 CASES = 8
 KERNELS = {
-    "cuda.plan_products": "fma mma plain planes planes-portable shared shuffle split "
+    "cuda.plan_products": "cublas fma mma plain planes planes-portable shared shuffle split "
     "split-portable stream tiny",
     "cuda.plan_moves": "shared realign gather shuffle",
     "webgpu.plan_products": "shared shuffle dot",

@@ -277,8 +277,8 @@ def test_bfloat16_keeps_partial_sums_in_float32(torch_gpu):
     a = torch_gpu.randn(512, 14336, device="cuda").bfloat16()
     b = torch_gpu.randn(14336, 4096, device="cuda").bfloat16()
     for columns in (b, b[:, :16]):  # the second is split along k
-        exact = a.double() @ columns.double()
-        assert ((tm.matmul(a, columns) - exact).abs() <= 2**-8 * exact.abs() + 1e-3).all()
+        exact = a.double() @ columns.double()  # partial sums in bfloat16 would be 0.3 off
+        assert ((tm.matmul(a, columns) - exact).abs() <= 2**-8 * exact.abs() + 0.02).all()
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "complex64", "complex128"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conftest import routes
+from conftest import Route, routes
 from contract import assert_product, normal
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -147,3 +147,18 @@ def test_narrow_operands_with_a_float32_result(float32_route, rng, types):
     a[:, -1] = 2**14
     a, b = a.astype(resolve(types[0])), np.ones((256, 9), resolve(types[1]))
     assert_as_good_as_plain(float32_route.matmul(a, b, dtype="float32"), a, b.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits"), [("int8", 8), ("int64", 64), ("int64", 20), ("uint64", 64)]
+)
+def test_wide_tiles_and_their_last_quarters(device_place, monkeypatch, rng, dtype, bits):
+    from tilemul.backends import cuda
+    from tilemul.backends.cuda.kernels import planes_hopper
+
+    schemes = planes_hopper.schemes
+    monkeypatch.setattr(planes_hopper, "schemes", lambda *given: [next(schemes(*given))])
+    rows = 128 * cuda.device(0).gpu.processors + 70
+    a, b = extreme(rng, dtype, bits, (rows, 9)), extreme(rng, dtype, bits, (9, 133 + bits))
+    a[:128] %= 100  # these need no second pass
+    assert_array_equal(Route(device_place, "planes").matmul(a, b), a @ b)

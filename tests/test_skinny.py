@@ -126,3 +126,8 @@ def test_empty_sizes(device_place, rng, kernel, m, k, n):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_named_kernels_in_both_types(named_route, rng, dtype, layout):
     check(named_route, rng, (2, 33, 65, 31), dtype, (layout,) * 3, (3, -2))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32"])
+def test_many_unaligned_rows_of_a_short_sum(skinny_route, rng, dtype):
+    check(skinny_route, rng, (1, 1030, 2, 37), dtype)

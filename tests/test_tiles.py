@@ -5,7 +5,12 @@ from conftest import Route
 from places import skip_without
 from test_skinny import check
 
-TABLES = {"float32": "FLOAT32_TILES", "float64": "FLOAT64_TILES", "float16": "HALF_TILES"}
+TABLES = {
+    "float32": "FLOAT32_TILES",
+    "float64": "FLOAT64_TILES",
+    "float16": "HALF_TILES",
+    "int8": "BYTE_TILES",
+}
 
 
 @pytest.mark.parametrize("dtype", TABLES)
@@ -16,7 +21,7 @@ def test_every_tile(device_place, monkeypatch, rng, dtype, layout):
     from tilemul.backends.cuda.kernels import fma
     from tilemul.backends.cuda.plan import plan
 
-    route = Route(device_place, "mma" if dtype == "float16" else "fma")
+    route = Route(device_place, "mma" if dtype in ("float16", "int8") else "fma")
     for tile in getattr(fma, TABLES[dtype]):
         monkeypatch.setattr(fma, TABLES[dtype], (tile,))
         plan.cache_clear()

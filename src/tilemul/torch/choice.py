@@ -29,13 +29,14 @@ def is_ours(p: Product, ordinal: int) -> bool:
         return False  # without starting the planner, or importing Triton
     try:
         device = cuda.device(ordinal)
-        seconds = cuda.plan_on(device, p, None).seconds
+        plan = cuda.plan_on(device, p, None)
     except TypeError:  # no kernel takes it
         return False
     except RuntimeError as error:
         warnings.warn(f"tilemul leaves cuda:{ordinal} to PyTorch: {error}", stacklevel=1)
         return False
-    return narrow or seconds < _least_cublas_seconds(p, device.gpu)
+    is_faster = narrow or plan.seconds < _least_cublas_seconds(p, device.gpu)
+    return is_faster and plan.kernel != "cublas"
 
 
 def _is_missing(p: Product) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,12 @@ def describe() -> list[str]:
 def plan_on(target: "Device", problem: Problem, kernel: str | None, thrift: int = 0) -> Plan:
     from .plan import plan
 
-    return plan(problem, target.gpu, kernel, thrift)
+    found = plan(problem, target.gpu, kernel, thrift)
+    if found.kernel != "cublas" or target.cublas:  # loading it is slow, so it is not done sooner
+        return found
+    if kernel:
+        raise RuntimeError("the cuda kernel 'cublas' needs cuBLAS, which is not installed")
+    return plan(problem, replace(target.gpu, has_cublas=False), kernel, thrift)
 
 
 def transfer_seconds(problem: Problem) -> float:

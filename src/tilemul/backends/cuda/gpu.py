@@ -18,6 +18,7 @@ class Gpu:
     processors: int
     memory_bytes: int
     bytes_per_second: float
+    has_cublas: bool = True  # until a plan wants it and it is looked for
 
     @property
     def fma_rate(self) -> float:

@@ -6,9 +6,9 @@ tuples deep.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import triton.language as tl
 
@@ -100,6 +100,30 @@ class Launch:
         return f"{self.kernel.__name__}({sizes}) x {self.programs:,}"
 
 
+@dataclass(frozen=True)
+class Gemm:
+    """c <- a @ b, by cuBLAS. Each array has one batch axis, and a stride of 1."""
+
+    matrices: int
+    m: int
+    n: int
+    k: int
+    a: Operand
+    b: Operand
+    c: Operand
+    sum_dtype: DType
+    workspace: Pointer
+
+    WORKSPACE_BYTES: ClassVar[int] = 16 << 20
+    programs: ClassVar[int] = 1
+
+    def __str__(self) -> str:
+        return f"cuBLAS gemm({self.m} x {self.k} x {self.n}) x {self.matrices:,}"
+
+
+Step = Launch | Gemm
+
+
 class Scratch:
     """Hands out offsets in a call's one scratch buffer."""
 
@@ -119,10 +143,11 @@ class Route(NamedTuple):
     """One way in which a kernel could do a problem."""
 
     seconds: float
-    launches: Callable[[Any, Scratch], list[Launch]]
+    launches: Callable[[Any, Scratch], Sequence[Step]]
     segments: int = 1  # cut the sum into this many, to have work for every multiprocessor
     applies_factors: bool = True  # alpha and beta; if not, a further pass applies them
     segment_step: int = SEGMENT_STEP
+    in_panels: bool = True  # whether smaller panels give the same bits
 
 
 Routes = Callable[[Any, Gpu], Iterator[Route]]  # none if the kernel does not take the problem
@@ -134,7 +159,7 @@ class Steps(NamedTuple):
     kernel: str
     seconds: float
     scratch_bytes: int
-    launches: list[Launch]
+    launches: Sequence[Step]
 
 
 def offers(

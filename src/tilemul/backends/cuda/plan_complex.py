@@ -11,12 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ...layout import stored_shape
-from ...problem import Copy, Operand, Product
+from ...problem import Operand, Product
 from . import plan_moves, staging
 from .gpu import Gpu
 from .kernels import combine, embed
 from .kernels.complexes import in_real_parts
-from .launch import LAUNCH_SECONDS, Launch, Route, Routes, Scratch
+from .launch import LAUNCH_SECONDS, Route, Routes, Scratch, Step
 
 
 class Parts(NamedTuple):
@@ -37,31 +37,24 @@ def routes(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
                 yield Route(seconds + route.seconds, launches, applies_factors=False)
 
 
-def _embedded(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Product, list[Launch], float]:
+def _embedded(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Product, list[Step], float]:
     """The real product, and the launches that must come before it, with their time."""
-    a, blocks = p.a, _room_for(p.b, p, p.k, 2 * p.n, scratch)
-    launches = [embed.launch(stored_shape(p.batch, p.b.batch), p.k, p.n, p.b, blocks)]
+    a, blocks = p.a, plan_moves.room_for(p.b, p.batch, p.k, 2 * p.n, scratch)
+    launches: list[Step] = [embed.launch(stored_shape(p.batch, p.b.batch), p.k, p.n, p.b, blocks)]
     moved = 3 * p.b.stored_bytes(p.batch, p.k, p.n)
     seconds = LAUNCH_SECONDS + moved / (0.7 * gpu.bytes_per_second)
     if a.column != 1 and p.k > 1:
-        a = _room_for(p.a, p, p.m, p.k, scratch)
-        copy = Copy(stored_shape(p.batch, a.batch), p.m, p.k, p.a, a)
-        steps = plan_moves.plan(copy.simplified(), gpu, None)
-        launches, seconds = launches + steps.launches, seconds + steps.seconds
+        a = plan_moves.room_for(p.a, p.batch, p.m, p.k, scratch)
+        steps = plan_moves.copy(p.batch, p.m, p.k, p.a, a, gpu)
+        launches, seconds = [*launches, *steps.launches], seconds + steps.seconds
     real = in_real_parts(replace(p, a=a, b=blocks, scales=False, adds=False, aliased=False))
     a, b, c = (replace(x, column=1) for x in (real.a, replace(real.b, row=2 * p.n), real.c))
     return replace(real, k=2 * p.k, n=2 * p.n, a=a, b=b, c=c), launches, seconds
 
 
-def _room_for(x: Operand, p: Product, rows: int, columns: int, scratch: Scratch) -> Operand:
-    """Dense matrices, which are broadcast as `x` is."""
-    room = scratch.take_matrices((*stored_shape(p.batch, x.batch), rows, columns), x.dtype)
-    return replace(room, batch=tuple(own and s for own, s in zip(x.batch, room.batch, strict=True)))
-
-
-def _embedded_launches(route: Route, gpu: Gpu, p: Product, scratch: Scratch) -> list[Launch]:
+def _embedded_launches(route: Route, gpu: Gpu, p: Product, scratch: Scratch) -> list[Step]:
     real, launches, _ = _embedded(p, gpu, scratch)
-    return launches + route.launches(real, scratch)
+    return [*launches, *route.launches(real, scratch)]
 
 
 def _apart(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
@@ -93,7 +86,7 @@ def _real(p: Product, a_parts: Parts, b_parts: Parts) -> Product:
 
 def _apart_launches(
     route: Route, a_parts: Parts, b_parts: Parts, p: Product, scratch: Scratch
-) -> list[Launch]:
+) -> list[Step]:
     real = staging.staged(_real(p, a_parts, b_parts), route, scratch)
     c, a_imaginary, b_imaginary = real.c, None, None
     if a_parts.in_batch:

@@ -1,7 +1,10 @@
 """The planner for transposes and copies."""
 
+from dataclasses import replace
+
 from ... import inplace
-from ...problem import Copy, InPlace
+from ...layout import Shape, stored_shape
+from ...problem import Copy, InPlace, Operand
 from .gpu import Gpu
 from .kernels import (
     transpose_gather,
@@ -12,7 +15,7 @@ from .kernels import (
 )
 from .kernels.costs import memory_seconds
 from .kernels.words import SIZES
-from .launch import Launch, Routes, Scratch, Steps, offers
+from .launch import Routes, Scratch, Step, Steps, offers
 
 KERNELS: dict[str, Routes] = {
     "shared": transpose_shared.routes,
@@ -38,10 +41,23 @@ def plan(p: Copy | InPlace, gpu: Gpu, kernel: str | None, thrift: int = 0) -> St
     return Steps(name, route.seconds, 0, route.launches(p, Scratch()))
 
 
+def room_for(
+    x: Operand, batch: Shape, rows: int, columns: int, scratch: Scratch, pitch: int = 0
+) -> Operand:
+    """Matrices in scratch, broadcast as `x` is, whose rows are dense or `pitch` apart."""
+    room = scratch.take_matrices((*stored_shape(batch, x.batch), rows, pitch or columns), x.dtype)
+    return replace(room, batch=tuple(own and s for own, s in zip(x.batch, room.batch, strict=True)))
+
+
+def copy(batch: Shape, rows: int, columns: int, a: Operand, c: Operand, gpu: Gpu) -> Steps:
+    """What is broadcast is copied once."""
+    return plan(Copy(stored_shape(batch, c.batch), rows, columns, a, c).simplified(), gpu, None)
+
+
 def _through_scratch(p: Copy, gpu: Gpu, kernel: str | None) -> Steps:
     first, second = p.through_scratch()
     there, back = plan(first, gpu, kernel), plan(second, gpu, None)
-    launches = there.launches + back.launches
+    launches = [*there.launches, *back.launches]
     return Steps(there.kernel, there.seconds + back.seconds, p.result_bytes, launches)
 
 
@@ -49,7 +65,7 @@ def _rectangle(p: InPlace, gpu: Gpu, kernel: str | None) -> Steps:
     """A named kernel does the transposes within the method."""
     size = p.c.dtype.itemsize
     steps, scratch_size = inplace.schedule(p.matrices, p.m, p.n, size)
-    launches: list[Launch] = []
+    launches: list[Step] = []
     for step in steps:
         if isinstance(step, inplace.Move):
             launches += plan(step.as_copy(p.c), gpu, kernel).launches

@@ -5,7 +5,7 @@ that transpose, or cut into limbs.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,24 +13,24 @@ from typing import NamedTuple
 import numpy as np
 import triton.language as tl
 
-from ...layout import ALIGNMENT, Shape, ceil_div, round_up, stacked_strides, stored_shape
-from ...problem import Copy, Operand, Product, Slot
+from ...layout import ALIGNMENT, Shape, ceil_div, round_up, row_bytes, stacked_strides, stored_shape
+from ...problem import Operand, Product
 from . import plan_moves
 from .gpu import Gpu
 from .kernels import limbs, planes, planes_hopper
 from .kernels.costs import memory_seconds, overlapped, segment_counts
-from .kernels.planes import Planes
+from .kernels.planes import Pass, Planes
 from .kernels.tiles import count_tiles, is_wide, view
-from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch
+from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch, Step
 
-Multiplier = Callable[[Product, Planes, Planes], Launch]
+Multiplier = Callable[[Product, Planes, Planes], list[Launch]]
 
 _MOST_PLACES = 1 << 30  # along either side of the planes, whose coordinates take 32 bits
 
 
 class Prepared(NamedTuple):
     planes: Planes
-    launches: list[Launch]
+    launches: Sequence[Step]
     seconds: float
 
 
@@ -45,41 +45,59 @@ class Lines(NamedTuple):
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     if gpu.arch != 90:
-        return portable_routes(p, gpu)
-    tiles = [(128, 256, 0.8)] * planes_hopper.stays_inside(p) + [(128, 128, 0.68), (64, 128, 0.5)]
-    launch = partial(planes_hopper.launch, processors=gpu.processors)
-    return _routes(p, gpu, {x: partial(launch, rows=x[0], columns=x[1]) for x in tiles})
+        yield from portable_routes(p, gpu)
+    elif _is_addressable(p):
+        a, b = _prepare_both(p, gpu, Scratch())
+        for scheme in planes_hopper.schemes(p, a.planes, b.planes):
+            multiply = partial(planes_hopper.launches, scheme, gpu.processors)
+            yield from _routes(p, gpu, a, b, scheme, multiply, 0.9)
 
 
 def portable_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    return _routes(p, gpu, {(planes.SIDE.value, planes.SIDE.value, 0.45): planes.launch})
+    if _is_addressable(p):
+        scheme = (Pass(planes.SIDE.value, planes.SIDE.value, range(limbs.kept(p))),)
+        yield from _routes(p, gpu, *_prepare_both(p, gpu, Scratch()), scheme, planes.launches, 0.45)
+
+
+def _is_addressable(p: Product) -> bool:
+    return max(8 * p.k, p.matrices * p.m, p.matrices * p.n) <= _MOST_PLACES
 
 
 def _routes(
-    p: Product, gpu: Gpu, tiles: dict[tuple[int, int, float], Multiplier]
+    p: Product,
+    gpu: Gpu,
+    a: Prepared,
+    b: Prepared,
+    scheme: tuple[Pass, ...],
+    multiply: Multiplier,
+    share: float,
 ) -> Iterator[Route]:
-    """`tiles` has rows, columns and the share of the tensor cores' rate that they should reach."""
-    if max(8 * p.k, p.matrices * p.m, p.matrices * p.n) > _MOST_PLACES:
-        return
-    a, b = _prepare_both(p, gpu, Scratch())
+    """`share` is that of the tensor cores' rate which the kernel reaches at best."""
     a_limbs, b_limbs = a.planes.limbs.value, b.planes.limbs.value
-    pairs = sum(i + j < limbs.kept(p) for i in range(a_limbs) for j in range(b_limbs))
     block = planes.block_of(a.planes.start.dtype)
-    storing = (1 if is_wide(view(p.c, p.m, p.n)) else 2) * p.c.dtype.itemsize  # a tile, in steps
-    for (rows, columns, efficiency), multiply in tiles.items():
-        count = count_tiles(p, rows, columns)
-        step_seconds = rows * columns * 64 / (efficiency * gpu.tensor_rate)  # in any type
-        for segments in segment_counts(p, count, [gpu.processors], shortest=512):
-            steps = pairs * ceil_div(ceil_div(p.k, segments), block) + storing
-            work = ceil_div(count * segments, gpu.processors) * steps * step_seconds
-            seconds = overlapped(work, memory_seconds(p, gpu))
-            seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
-            yield Route(seconds, partial(_launches, multiply, gpu), segments, segment_step=block)
+    storing = p.c.dtype.itemsize * 0.05e-9 if is_wide(view(p.c, p.m, p.n)) else 0.15e-9
+    for segments in segment_counts(
+        p, count_tiles(p, *scheme[0][:2]), [gpu.processors], shortest=512
+    ):
+        work = 0.0
+        for rows, columns, shifts in scheme:
+            pairs = sum(i + j in shifts for i in range(a_limbs) for j in range(b_limbs))
+            steps = pairs * ceil_div(ceil_div(p.k, segments), block)
+            step = max(
+                rows * columns * 64 / (share * gpu.tensor_rate), (rows + columns) * 128 / 70e9
+            )
+            tiles = count_tiles(p, rows, columns) * segments
+            late = planes_hopper.left_over(tiles, columns, gpu.processors)
+            turns = ceil_div(tiles - late, gpu.processors) + 0.4 * bool(late)
+            work += turns * (steps * step + rows * columns * storing)
+        seconds = overlapped(work, memory_seconds(p, gpu))
+        seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
+        yield Route(seconds, partial(_launches, multiply, gpu), segments, len(scheme) == 1, block)
 
 
-def _launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Launch]:
+def _launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Step]:
     a, b = _prepare_both(p, gpu, scratch)
-    return [*a.launches, *b.launches, multiply(p, a.planes, b.planes)]
+    return [*a.launches, *b.launches, *multiply(p, a.planes, b.planes)]
 
 
 def _prepare_both(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Prepared, Prepared]:
@@ -129,13 +147,12 @@ def _as_it_lies(lines: Lines) -> Planes | None:
 def _copied(lines: Lines, along_k: bool, gpu: Gpu, scratch: Scratch) -> Prepared:
     x, batch, rows, terms = lines
     count, length = (rows, terms) if along_k else (terms, rows)
-    pitch = round_up(length, (128 if length > 512 else ALIGNMENT) // x.dtype.itemsize)
-    start = scratch.take(math.prod(batch) * count * pitch, x.dtype)
-    strides = stacked_strides(batch, count)
-    batch_strides = tuple(stride * pitch for stride in strides)
-    target = Operand(Slot.SCRATCH, x.dtype, batch_strides, pitch, 1, offset=start.offset)
-    copy = Copy(batch, rows, terms, x, target if along_k else target.T)
-    steps = plan_moves.plan(copy.simplified(), gpu, None)
+    pitch = row_bytes(max(length, 2), x.dtype.itemsize) // x.dtype.itemsize
+    if not along_k and length >= 2048:
+        pitch = round_up(length, 256)  # whole tiles
+    room = plan_moves.room_for(x, batch, count, length, scratch, pitch)
+    steps = plan_moves.copy(batch, rows, terms, x, room if along_k else room.T, gpu)
+    start, strides = Pointer(room.slot, room.offset, room.dtype), stacked_strides(batch, count)
     return Prepared(_planes(lines, start, pitch, strides, along_k), steps.launches, steps.seconds)
 
 
@@ -143,7 +160,7 @@ def _in_limbs(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:
     x, batch, rows, terms = lines
     launch, start, notes, shares = limbs.launch(p, x, batch, rows, terms, scratch)
     count = limbs.count(p, x.dtype)
-    pitch = count * round_up(terms, limbs.BLOCK.value)
+    pitch = limbs.pitch(count, terms)
     found = _planes(lines, start, pitch, stacked_strides(batch, rows), True)
     found = found._replace(limbs=tl.constexpr(count), notes=notes, shares=shares)
     moved = math.prod(batch) * round_up(rows, 8) * (terms * x.dtype.itemsize + pitch)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...problem import Product
-from . import plan_complex, staging
+from . import plan_complex, plan_cublas, staging
 from .gpu import Gpu
 from .kernels import combine, fma, plain, shared, shuffle, split, stream, tiny
 from .launch import Route, Routes, Scratch, Steps, offers
@@ -19,8 +19,9 @@ def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
 
 
 KERNELS: dict[str, Routes] = {
+    "cublas": plan_cublas.routes,
     "fma": fma.routes,
-    "mma": fma.half_routes,
+    "mma": fma.tensor_routes,
     "plain": plain.routes,
     "planes": partial(_planes, "routes"),
     "planes-portable": partial(_planes, "portable_routes"),
@@ -54,8 +55,8 @@ def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
     for name, route in ranked:
         steps, fits = _steps(problem, name, route, 0)
         if fits:
-            return _steps(problem, name, route, thrift)[0] if thrift else steps
-    return _steps(problem, *ranked[0], thrift)[0]
+            return _steps(problem, name, route, thrift)[0] if thrift and route.in_panels else steps
+    return _steps(problem, *ranked[0], thrift * ranked[0][1].in_panels)[0]
 
 
 def _kernels_for(p: Product) -> dict[str, Routes]:
@@ -63,7 +64,7 @@ def _kernels_for(p: Product) -> dict[str, Routes]:
     found = {name: KERNELS[name] for name in names}
     if p.c.dtype.kind == "c":
         return {
-            name: routes if name == "plain" else partial(plan_complex.routes, routes)
+            name: routes if name in ("cublas", "plain") else partial(plan_complex.routes, routes)
             for name, routes in found.items()
         }
     return found

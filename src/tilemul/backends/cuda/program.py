@@ -3,8 +3,9 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from cuda.bindings import driver
 
@@ -26,10 +27,19 @@ def checked(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
+class BoundStep(Protocol):
+    def aim(self, stream: int) -> None: ...
+
+    def fill(self, values: Sequence[Any]) -> None: ...
+
+    @property
+    def enqueue(self) -> Callable[[], tuple[Any, ...]]: ...
+
+
 class Program:
     """A plan, ready to launch."""
 
-    def __init__(self, owner: "Device", launches: Sequence["Bound"]) -> None:
+    def __init__(self, owner: "Device", launches: Sequence[BoundStep]) -> None:
         self._owner = owner
         self._context = int(owner.context)
         self._launches = launches
@@ -46,7 +56,7 @@ class Program:
             if stream != self._stream:
                 self._stream = None  # in case this is interrupted
                 for launch in self._launches:
-                    launch.config.hStream = driver.CUstream(stream)
+                    launch.aim(stream)
                 self._stream = stream
             if values != self._values:  # in a loop, allocators tend to repeat their addresses
                 self._values = None
@@ -54,9 +64,7 @@ class Program:
                     launch.fill(values)
                 self._values = values
             for launch in self._launches:
-                result = driver.cuLaunchKernelEx(
-                    launch.config, launch.function, launch.parameters, 0
-                )
+                result = launch.enqueue()
                 if result[0]:
                     checked(result)
 
@@ -89,11 +97,15 @@ class Bound:
         self._maps = [
             (i, _MapEncoder(p)) for i, p in enumerate(parameters) if isinstance(p, TileMap)
         ]
-        self.function, self.config = function, driver.CUlaunchConfig()
-        self.config.gridDimX, self.config.gridDimY, self.config.gridDimZ = launch.programs, 1, 1
-        self.config.blockDimX, self.config.blockDimY, self.config.blockDimZ = binary.threads, 1, 1
-        self.config.sharedMemBytes = binary.shared_bytes
-        self.parameters = ctypes.addressof(self._table)
+        self._config = config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.programs, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = binary.threads, 1, 1
+        config.sharedMemBytes = binary.shared_bytes
+        table = ctypes.addressof(self._table)
+        self.enqueue = partial(driver.cuLaunchKernelEx, config, function, table, 0)
+
+    def aim(self, stream: int) -> None:
+        self._config.hStream = driver.CUstream(stream)
 
     def fill(self, values: Sequence[Any]) -> None:
         numbers = [getattr(values[slot], part) + offset for slot, part, offset in self._sources]

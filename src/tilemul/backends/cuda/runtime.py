@@ -4,9 +4,9 @@ import ctypes
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -14,9 +14,13 @@ from cuda.bindings import driver
 from ...problem import Plan
 from .compiler import Binary, Variant, binaries
 from .gpu import Gpu
+from .launch import Gemm, Launch, Step
 from .link import Link
-from .program import Bound, Program, checked
+from .program import Bound, BoundStep, Program, checked
 from .streams import Stream
+
+if TYPE_CHECKING:
+    from .cublas import Cublas
 
 _Attribute = driver.CUdevice_attribute
 
@@ -116,6 +120,16 @@ class Device:
     def link(self) -> Link:
         return Link(self)
 
+    @cached_property
+    def cublas(self) -> "Cublas | None":
+        from cuda.pathfinder import DynamicLibNotFoundError
+
+        from .cublas import Cublas
+
+        with self.current(), suppress(DynamicLibNotFoundError):
+            return Cublas()
+        return None
+
     def upload(self, address: int, array: np.ndarray) -> None:
         with self.current():
             checked(driver.cuMemcpyHtoD(address, array.ctypes.data, array.nbytes))
@@ -139,12 +153,18 @@ class Device:
                 driver.cuEventDestroy(event)
 
     def load(self, plan: Plan) -> Program:
-        variants = [Variant.of(launch) for launch in plan.steps]
-        if missing := list(set(variants) - self._functions.keys()):
+        variants = [Variant.of(x) if isinstance(x, Launch) else None for x in plan.steps]
+        if missing := list({x for x in variants if x} - self._functions.keys()):
             for variant, binary in zip(missing, binaries(missing, self.gpu.arch), strict=True):
                 self._functions[variant] = self._function(binary), binary
-        pairs = zip(plan.steps, variants, strict=True)
-        return Program(self, [Bound(step, *self._functions[variant]) for step, variant in pairs])
+        return Program(self, list(map(self._bound, plan.steps, variants)))
+
+    def _bound(self, step: Step, variant: Variant | None) -> BoundStep:
+        if isinstance(step, Gemm):
+            assert self.cublas
+            return self.cublas.bound(step)
+        assert variant
+        return Bound(step, *self._functions[variant])
 
     def _function(self, binary: Binary) -> Any:
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -1,13 +1,13 @@
 """Results that pass through scratch, and work that is cut into panels to fit it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...layout import ceil_div, round_up
 from ...problem import Product
 from .gpu import Gpu
 from .kernels.tiles import accumulator
-from .launch import LAUNCH_SECONDS, Launch, Route, Scratch
+from .launch import LAUNCH_SECONDS, Route, Scratch, Step
 
 _PANEL_STEP = 256  # a multiple of every tile, so that panels change no bit of the result
 _EXACT_PANEL_STEP = 64
@@ -37,7 +37,7 @@ def staged(p: Product, route: Route, scratch: Scratch) -> Product:
 
 def in_panels(
     product: Product, route: Route, start: int, budget: int
-) -> Iterator[tuple[list[Launch], int]]:
+) -> Iterator[tuple[Sequence[Step], int]]:
     """Each panel's launches and where its scratch ends. Panels take turns with the same memory."""
     scratch = Scratch(start)
     launches = route.launches(product, scratch)

@@ -31,6 +31,7 @@ class Adapter:
     grid_side: int = 65535  # workgroups along one dimension of a dispatch
     loop_turns: int = 1 << 15  # lavapipe silently ends a shader's loops after 65,535 in all
     dispatch_flops: int = 1 << 38  # a system resets a GPU that is busy for seconds on end
+    flushes: bool = True  # it may take subnormal numbers for zero
 
     @property
     def is_software(self) -> bool:

@@ -38,7 +38,7 @@ def tiled_routes(p: Product, adapter: Adapter) -> Iterator[Route]:
         _, a, b = box.views
         axes = [K if _is_along_k(x, line) else line for x, line in ((a, M), (b, N))]
         sizes = {"SPANS": side // 64, "ROWS": side // 16, "DEPTH": DEPTH}
-        shader = _shader(["product_tiled"], box, p, axes, **sizes)
+        shader = _shader(["again", "product_tiled"], box, p, adapter, axes, **sizes)
         along_k = (axes[0] == K, axes[1] == K)
         groups = blocks(box, side, side)
         return Dispatch.of(shader, box, groups, adapter, scales=p.scales, along_k=along_k)
@@ -66,7 +66,7 @@ def dot_routes(p: Product, adapter: Adapter, threads: str = "no_subgroups") -> I
         return ceil_div(box.results * team, THREADS)
 
     def dispatch(box: Box, p: Product) -> Dispatch:
-        shader = _shader([threads, "product_dot"], box, p, [K, K], QUADS=_QUADS)
+        shader = _shader([threads, "again", "product_dot"], box, p, adapter, [K, K], QUADS=_QUADS)
         return Dispatch.of(shader, box, groups(box), adapter, scales=p.scales, team=team)
 
     if p.batch_invariant:  # the team, and the cuts in a long sum, follow the shape
@@ -89,7 +89,9 @@ def _tiny_routes(p: Product, adapter: Adapter) -> Iterator[Route]:
 
     def dispatch(box: Box, p: Product) -> Dispatch:
         sizes = {"SIDE": side, "QUADS": side // 4, "ROWS": _TINY_ROWS}
-        shader = _shader(["subgroups", "product_tiny"], box, p, [None, None], **sizes)
+        shader = _shader(
+            ["subgroups", "again", "product_tiny"], box, p, adapter, [None, None], **sizes
+        )
         return Dispatch.of(shader, box, groups(box), adapter, scales=p.scales)
 
     flops = 2 * p.matrices * round_up(p.m, 4) * side**2 / _TINY_SHARE
@@ -102,20 +104,26 @@ def combine_groups(box: Box) -> int:
 
 def combine(box: Box, p: Product, adapter: Adapter) -> Dispatch:
     """The box's k walks partial results."""
-    shader = _shader(["combine"], box, p, [None])
+    shader = _shader(["combine"], box, p, adapter, [None])
     return Dispatch.of(shader, box, combine_groups(box), adapter, scales=p.scales)
 
 
 def _shader(
-    parts: list[str], box: Box, p: Product, axes: Sequence[int | None], **constants: Constant
+    parts: list[str],
+    box: Box,
+    p: Product,
+    adapter: Adapter,
+    axes: Sequence[int | None],
+    **constants: Constant,
 ) -> Shader:
     """`axes` are those along which each input's quads run, if they may be read in one load."""
-    common = ["floats" if p.sum_dtype.kind == "f" else "integers", "sums"]
+    common = ["floats", "subnormals", "sums"] if p.sum_dtype.kind == "f" else ["integers", "sums"]
     for name, view, axis in zip("AB", box.views[1:], axes, strict=False):
         common += ["read", "read_quads"] if name == "A" else ["read:b", "read_quads:b"]
         constants[f"{name}_WIDE"] = axis is not None and box.runs_aligned(view, axis, 4)
+    switches = {"ADDS": p.adds, "RESUMES": box.resumes, "FLUSHES": adapter.flushes}
     dtypes = [view.dtype for view in box.views]
-    return Shader.of(common + parts, dtypes, **constants, ADDS=p.adds, RESUMES=box.resumes)
+    return Shader.of(common + parts, dtypes, **constants, **switches)
 
 
 def _is_along_k(view: View, line: int) -> bool:

@@ -56,6 +56,7 @@ def _described(found: Any) -> Adapter:
         min(limits["max-storage-buffer-binding-size"], MOST_INDEX),
         limits["max-compute-workgroup-storage-size"],
         limits["max-compute-workgroups-per-dimension"],
+        flushes=found.info["adapter_type"] != "CPU",
     )
 
 

@@ -17,6 +17,7 @@ from .modular import BY_A_WORD, Modulus, modulus_of, reduced, residue
 from .tiles import (
     Factors,
     View,
+    along_memory,
     biased,
     count_tiles,
     factors_of,
@@ -63,7 +64,7 @@ def locate(
     down, across = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
     first, _ = tile_at(matrix_start(parts, batch, index), parts, row, column, down, across)
     where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across)
-    return first, where, inside, row + down, column + across
+    return along_memory(first, parts), along_memory(where, c), inside, row + down, column + across
 
 
 @triton.jit

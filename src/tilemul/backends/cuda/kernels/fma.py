@@ -1,15 +1,16 @@
-"""The register-tiled product, for floats with any strides.
+"""The register-tiled product, for any strides.
 
 A program owns one tile of the result, and each thread a block of it in registers. Slabs of a and b
 pass through shared memory, loaded a few steps ahead. float32 takes plain multiply-adds. The same
-loop runs on the tensor cores for half types (the kernel "mma"), and for float64 where they take it.
-Other operands are converted as they are loaded.
+loop runs on the tensor cores for half types and bytes (the kernel "mma"), and for float64 where
+they take it. Other operands are converted as they are loaded.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import triton
 import triton.language as tl
 
@@ -21,7 +22,9 @@ from .tiles import (
     Factors,
     Segments,
     View,
+    accumulator,
     addresses,
+    along_memory,
     biased,
     count_tiles,
     depth_of,
@@ -30,6 +33,7 @@ from .tiles import (
     locate_tile,
     matrix_start,
     product_arguments,
+    widest_view,
     write_result,
 )
 
@@ -54,8 +58,8 @@ def fma_product(
     columns = column + tl.arange(0, COLUMNS)[None, :]
     depth = depth_of(a, segments, index)
     k = tl.arange(0, STEP)
-    a_at = addresses(matrix_start(a, batch, index), a, rows, k[None, :])
-    b_at = addresses(matrix_start(b, batch, index), b, columns, k[:, None])
+    a_at = along_memory(addresses(matrix_start(a, batch, index), a, rows, k[None, :]), a)
+    b_at = along_memory(addresses(matrix_start(b, batch, index), b, columns, k[:, None]), b, True)
     total = tl.zeros((ROWS, COLUMNS), SUM)
     for done in range(0, depth, STEP):
         left = tl.load(a_at, (rows < a.rows) & (k < depth - done)[None, :], 0).to(TERM)
@@ -67,7 +71,7 @@ def fma_product(
             total = tl.dot(left, right, total, input_precision="ieee", out_dtype=SUM)
         a_at += tl.full((), STEP, tl.int64) * a.column
         b_at += tl.full((), STEP, tl.int64) * b.column
-    where = addresses(matrix_start(c, batch, index), c, rows, columns)
+    where = along_memory(addresses(matrix_start(c, batch, index), c, rows, columns), c)
     total = biased(total, c, rows, columns, factors)
     write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
 
@@ -113,16 +117,38 @@ HALF_TILES = (
     Tile(64, 64, 64, 4, 3, True, Pace(5.8, 0.7, 4, 0.4e-6)),
     Tile(128, 128, 64, 8, 3, True, Pace(7.5, 0.6, 1, 0.5e-6)),
 )
+BYTE_TILES = (
+    Tile(64, 64, 32, 4, 1, False, Pace(8, 0.6, 8, 1e-6)),
+    Tile(32, 128, 32, 4, 1, False, Pace(8, 0.6, 8, 1e-6)),
+    Tile(16, 128, 64, 4, 3, False, Pace(6, 0.7, 4, 0.4e-6)),
+    Tile(64, 16, 128, 4, 3, False, Pace(6, 0.7, 4, 0.4e-6)),
+    Tile(32, 32, 128, 4, 3, False, Pace(8, 0.7, 4, 0.4e-6)),
+)
+_MOST_BYTE_TERMS = (1 << 17) - 1  # the tensor cores' sums of more could saturate
+
+
+def _views(p: Product) -> tuple[tuple[View, int], ...]:
+    whole = p.whole_k or p.k
+    return widest_view(p.a, p.m, whole), widest_view(p.b.T, p.n, whole), widest_view(p.c, p.m, p.n)
 
 
 def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
+    (a, _), (b, _), (c, _) = _views(p)
+    term = (
+        np.dtype(np.int8)
+        if tile in BYTE_TILES
+        else p.a.dtype
+        if tile in HALF_TILES
+        else p.sum_dtype
+    )
+    arguments: dict[str, Any] = {**product_arguments(p), "a": a, "b": b, "c": c}
     launch = Launch.of(
         fma_product,
         count_tiles(p, tile.rows, tile.columns),
         warps=tile.warps,
         stages=tile.stages,
-        **product_arguments(p),
-        TERM=element_type(p.a.dtype if tile in HALF_TILES else p.sum_dtype),
+        **arguments,
+        TERM=element_type(term),
         ROWS=tile.rows,
         COLUMNS=tile.columns,
         STEP=tile.step,
@@ -162,6 +188,13 @@ def takes_halves(p: Product) -> bool:
     return halves and hidden and p.sum_dtype == "float32" and not p.batch_invariant
 
 
-def half_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    if takes_halves(p):
-        yield from _routes(p, gpu, HALF_TILES, gpu.tensor_rate / gpu.fma_rate / 16)
+def _takes_bytes(p: Product) -> bool:
+    """Tensor cores take a byte to have a sign, which matters unless the sum wraps in one."""
+    names = {"bool", "int8", "uint8"} - ({"uint8"} if p.sum_dtype.itemsize > 1 else set())
+    fits = accumulator(p) == "int32" and p.k <= _MOST_BYTE_TERMS
+    return fits and {p.a.dtype.name, p.b.dtype.name} <= names
+
+
+def tensor_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    tiles = HALF_TILES if takes_halves(p) else BYTE_TILES if _takes_bytes(p) else ()
+    yield from _routes(p, gpu, tiles, gpu.tensor_rate / gpu.fma_rate / 16)

@@ -20,7 +20,7 @@ from ....layout import DType, Shape, ceil_div, round_up
 from ....problem import Operand, Product
 from ..launch import Launch, Multiple, Pointer, Scratch
 from .modular import AS_IT_IS, Modulus, modulus_of, residue
-from .tiles import View, matrix_start, tile_at, view
+from .tiles import View, along_memory, matrix_start, tile_at, view
 
 BLOCK = tl.constexpr(128)
 LINES = tl.constexpr(32)
@@ -34,6 +34,7 @@ def pack_limbs(
     planes: tl.tensor,
     notes: tl.tensor,
     depth: tl.tensor,
+    pitch: tl.tensor,
     shares: tl.tensor,
     modulus: Modulus,
     LIMBS: tl.constexpr,
@@ -45,11 +46,11 @@ def pack_limbs(
     index, first = program // shares // groups, program // shares % groups * LINES
     down, across = tl.arange(0, LINES)[:, None], tl.arange(0, BLOCK)[None, :]
     source = matrix_start(x, batch, index)
-    target = planes + (index.to(tl.int64) * x.rows + first + down) * (depth * LIMBS) + across
+    target = planes + (index.to(tl.int64) * x.rows + first + down) * pitch + across
     seen = tl.zeros((LINES, BLOCK), WORD)
     for block in tl.range(program % shares, depth // BLOCK, shares, num_stages=3):
         where, inside = tile_at(source, x, first, block * BLOCK, down, across)
-        value = tl.load(where, inside, 0)
+        value = tl.load(along_memory(where, x), inside, 0)
         if modulus is not None:
             value = residue(value, modulus, AS_IT_IS)
         limbs = (value.to(WORD) + BIAS) ^ BIAS
@@ -76,6 +77,14 @@ def count(p: Product, dtype: DType) -> int:
     return min(found, digits.signed_bytes(0, p.modulus // 2)) if p.modulus else found
 
 
+PADS = [True]
+
+
+def pitch(limbs: int, terms: int) -> int:
+    size = limbs * round_up(terms, BLOCK.value)
+    return size + BLOCK.value * (size % 4096 == 0 and PADS[0])
+
+
 def launch(
     p: Product, x: Operand, batch: Shape, rows: int, terms: int, scratch: Scratch
 ) -> tuple[Launch, Pointer, Pointer, int]:
@@ -83,7 +92,7 @@ def launch(
     limbs, depth = count(p, x.dtype), round_up(terms, BLOCK.value)
     shares = min(depth // BLOCK.value, MOST_SHARES.value)
     programs = math.prod(batch) * ceil_div(rows, LINES.value) * shares
-    planes = scratch.take(math.prod(batch) * rows * limbs * depth, np.dtype(np.int8))
+    planes = scratch.take(math.prod(batch) * rows * pitch(limbs, terms), np.dtype(np.int8))
     notes = scratch.take(programs, np.dtype(np.int32))
     packing = Launch.of(
         pack_limbs,
@@ -94,6 +103,7 @@ def launch(
         planes=planes,
         notes=notes,
         depth=Multiple(depth, BLOCK.value),
+        pitch=Multiple(pitch(limbs, terms), BLOCK.value),
         shares=shares,
         # A byte is its own limb, and its residue may need two.
         modulus=modulus_of(p) if x.dtype.name not in ("bool", "int8") else tl.constexpr(None),

@@ -23,7 +23,16 @@ from ....layout import ceil_div, round_up, stacked_strides, stored_shape
 from ....problem import Operand, Product
 from ..gpu import Gpu
 from ..launch import Launch, Scratch
-from .tiles import Segments, View, addresses, depth_of, matrix_start, segments_of, view
+from .tiles import (
+    Segments,
+    View,
+    addresses,
+    along_memory,
+    depth_of,
+    matrix_start,
+    segments_of,
+    view,
+)
 
 BLOCK = tl.constexpr(64)
 LOW_SCALE = tl.constexpr(2048.0)
@@ -137,6 +146,8 @@ def pack_lines(
         flat = tl.arange(0, LINES * TERMS)
         read_line, read_term = first_line + flat % LINES, flat // LINES
     source = addresses(matrix_start(x, job.batch, index), x, read_line, read_term)
+    if AXIS == 1:
+        source = along_memory(source, x)
     readable = read_line < x.rows
 
     sample = tl.load(source, readable & (read_term < depth), 0).to(tl.float32).reshape(SHAPE)

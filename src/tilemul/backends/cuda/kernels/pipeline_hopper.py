@@ -22,6 +22,7 @@ from .layouts import indices
 from .pack import BLOCK, LOW_SCALE, PEAKED, Packed, note, width
 from .pipeline import SHORT_SPAN, store_tile
 from .ring import (
+    ALONG_ROWS,
     SHARE,
     advance,
     claim,
@@ -33,7 +34,6 @@ from .ring import (
 )
 from .tiles import Factors, View, batch_offset, count_tiles, factors_of, is_wide, locate_tile, view
 
-ALONG_ROWS = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))
 RING_BYTES = 224 << 10
 
 
@@ -42,8 +42,8 @@ class Work(NamedTuple):
     tiles: Any
     blocks: Any  # along the sum
     bias: Any
-    bias_step: Any
-    bias_by_row: Any
+    bias_row: Any
+    bias_column: Any
     slices: Any
     multipliers: Any
     aligned: Any  # the rows of the result
@@ -153,7 +153,7 @@ def multiply(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, WHO: gl.
         rows = row + WHO * SHARE + indices(SHARE, 0, STORED)
         columns = column + indices(COLUMNS, 1, STORED)
         total = gl.convert_layout(total, STORED)
-        factors = Factors(None, None, work.bias, work.bias_step, work.bias_by_row)
+        factors = Factors(None, None, work.bias, work.bias_row, work.bias_column)
         store_tile(total, a, b, c, work.batch, index, rows, columns, factors)
 
 

@@ -32,6 +32,7 @@ from .tiles import (
     factors_of,
     matrix_start,
     product_arguments,
+    sum_across,
     write_result,
 )
 
@@ -85,7 +86,7 @@ def real_product(
         k = done + indices(SHAPE[0], 0, LAYOUT)
         left = gl.load(addresses(a_at, a, 0, k), k < depth, 0)
         sums += left.to(SUM) * gl.load(addresses(b_at, b, 0, k), k < depth, 0).to(SUM)
-    total = biased(gl.sum(sums, 0, keep_dims=True), c, row, column, factors)
+    total = biased(sum_across(sums, 0), c, row, column, factors)
     write_result(where, total, depth >= 0, factors)
 
 

@@ -49,6 +49,14 @@ class Planes(NamedTuple):
     shares: Any
 
 
+class Pass(NamedTuple):
+    """The tile in which the pairs of limbs at some shifts are multiplied."""
+
+    rows: int
+    columns: int
+    shifts: range
+
+
 def block_of(dtype: DType) -> int:
     """The terms in one step."""
     return 128 // dtype.itemsize
@@ -167,9 +175,9 @@ def multiply_limbs(
     write_result(where, reduced(total, modulus), inside, factors)
 
 
-def launch(p: Product, a: Planes, b: Planes) -> Launch:
+def launches(p: Product, a: Planes, b: Planes) -> list[Launch]:
     arguments: dict[str, Any] = {**product_arguments(p), "a": a, "b": b}
-    return Launch.of(
+    launch = Launch.of(
         multiply_limbs,
         count_tiles(p, SIDE.value, SIDE.value),
         warps=8,
@@ -180,3 +188,4 @@ def launch(p: Product, a: Planes, b: Planes) -> Launch:
         BLOCK=block_of(a.start.dtype),
         SPAN=span_of(p),
     )
+    return [launch]

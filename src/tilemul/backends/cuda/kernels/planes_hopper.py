@@ -2,23 +2,31 @@
 
 planes.py has the arithmetic and ring.py the roles. Hopper's int32 sums wrap, so a result of up to
 32 bits stays within the tensor cores from first to last, as does a half type's short sum. That
-leaves registers for tiles twice as wide.
+leaves registers for tiles twice as wide, which need less from the L2 cache and so run faster.
+So a 64-bit result takes two launches. One sums the limbs that reach its low word, and the other
+adds the rest to its high word, in wide tiles.
+
+A few wide tiles that would be left over, with most multiprocessors idle, are done in quarters.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from ....layout import ALIGNMENT
-from ....problem import Product
+from ....problem import Product, Slot
 from ..launch import Launch, TileMap, element_type
 from . import limbs
 from .layouts import blocked, indices
 from .modular import modulus_of, reduced
 from .planes import (
     NOTES,
+    Pass,
     Planes,
     block_of,
     carried,
@@ -28,7 +36,7 @@ from .planes import (
     term_at,
     top_shift,
 )
-from .ring import SHARE, advance, claim, load_tile, make_ring, play_roles, sum_stages
+from .ring import ALONG_ROWS, SHARE, advance, claim, load_tile, make_ring, play_roles, sum_stages
 from .tiles import (
     Factors,
     Segments,
@@ -55,19 +63,21 @@ _STRIP_BYTES = 256  # of each row that a multiplier turns at once, in what the r
 class Work(NamedTuple):
     batch: Any
     tiles: Any
+    wide_tiles: Any  # that another launch has done, if these are quarters of the rest
     segment_count: Any
     segment_depth: Any
     alpha: Any
     beta: Any
     bias: Any
-    bias_step: Any
-    bias_by_row: Any
+    bias_row: Any
+    bias_column: Any
     modulus: Any
     # The rest are compiled in.
     multipliers: Any
     columns: Any
     block: Any
     span: Any  # 0 if the whole sum stays within the tensor cores
+    lowest: Any  # shift
     kept: Any
     sum_type: Any
     turned_type: Any
@@ -76,11 +86,21 @@ class Work(NamedTuple):
 
 
 @gluon.jit
+def locate(work: Work, c: View, tile: gl.tensor) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
+    ROWS: gl.constexpr = SHARE * work.multipliers
+    if work.wide_tiles is None:
+        return locate_tile(tile, c, ROWS, work.columns)
+    else:
+        index, row, column = locate_tile(work.wide_tiles + tile // 4, c, 2 * ROWS, 2 * work.columns)
+        return index, row + tile % 2 * ROWS, column + tile // 2 % 2 * work.columns
+
+
+@gluon.jit
 def survey(work: Work, a: Planes, b: Planes, c: View, tile: gl.tensor) -> tuple[gl.tensor, ...]:
     """What both roles must know of a tile: its steps for each pair of limbs, and the limbs."""
     ROWS: gl.constexpr = SHARE * work.multipliers
     places = gl.arange(0, NOTES, gl.BlockedLayout([NOTES // 32], [32], [gl.num_warps()], [0]))
-    index, row, column = locate_tile(tile, c, ROWS, work.columns)
+    index, row, column = locate(work, c, tile)
     depth = depth_of(a, Segments(work.segment_count, work.segment_depth), index)
     a_limbs = limbs_in(a, batch_offset(index, work.batch, a.batch), row, places, ROWS)
     b_limbs = limbs_in(b, batch_offset(index, work.batch, b.batch), column, places, work.columns)
@@ -101,11 +121,11 @@ def fetch(work: Work, a: Planes, b: Planes, c: View, ring: gl.tuple, maps: gl.tu
     segments = Segments(work.segment_count, work.segment_depth)
     stage, lap = 0, 0
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
-        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, work.columns)
+        index, row, column = locate(work, c, tile)
         a_origin = batch_offset(index, work.batch, a.batch).to(gl.int32)
         b_origin = batch_offset(index, work.batch, b.batch).to(gl.int32)
         blocks, a_limbs, b_limbs = survey(work, a, b, c, tile)
-        for shift in range(top_shift(a_limbs, b_limbs, work.kept), -1, -1):
+        for shift in range(top_shift(a_limbs, b_limbs, work.kept), work.lowest - 1, -1):
             first, end = limbs_at(shift, a_limbs, b_limbs)
             for limb in range(first, end):
                 a_k = term_at(a, limb, segments, index)
@@ -133,10 +153,13 @@ def store_strips(
         store_strips(left, work, c, start, row, column)
         store_strips(right, work, c, start, row, column + HALF)
     else:
-        strip = gl.convert_layout(reduced(total, work.modulus).to(work.turned_type), work.stored)
+        total = reduced(total, work.modulus)
+        if c.start.dtype.element_ty == gl.int1:
+            total = gl.minimum(total, 1)
+        strip = gl.convert_layout(total.to(work.turned_type), work.stored)
         down, across = indices(SHARE, 0, work.stored), indices(work.strip, 1, work.stored)
         where, inside = tile_at(start, c, row, column, down, across)
-        factors = Factors(work.alpha, work.beta, work.bias, work.bias_step, work.bias_by_row)
+        factors = Factors(work.alpha, work.beta, work.bias, work.bias_row, work.bias_column)
         write_result(where, biased(strip, c, row + down, column + across, factors), inside, factors)
 
 
@@ -150,7 +173,7 @@ def multiply(work: Work, a: Planes, b: Planes, c: View, ring: gl.tuple, WHO: gl.
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
         blocks, a_limbs, b_limbs = survey(work, a, b, c, tile)
         total = gl.zeros((SHARE, work.columns), work.sum_type, LAYOUT)
-        for shift in range(top_shift(a_limbs, b_limbs, work.kept), -1, -1):
+        for shift in range(top_shift(a_limbs, b_limbs, work.kept), work.lowest - 1, -1):
             total = carried(total, work.modulus)
             first, end = limbs_at(shift, a_limbs, b_limbs)
             steps = (end - first) * blocks
@@ -165,8 +188,10 @@ def multiply(work: Work, a: Planes, b: Planes, c: View, ring: gl.tuple, WHO: gl.
                         part, count, ring, stage, lap, WHO, a.along_k, b.along_k
                     )
                     total += part.to(work.sum_type)
-        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, work.columns)
-        store_strips(total, work, c, matrix_start(c, work.batch, index), row + WHO * SHARE, column)
+        if work.lowest == 0 or top_shift(a_limbs, b_limbs, work.kept) >= work.lowest:
+            index, row, column = locate(work, c, tile)
+            start = matrix_start(c, work.batch, index)
+            store_strips(total, work, c, start, row + WHO * SHARE, column)
 
 
 @gluon.jit
@@ -195,32 +220,84 @@ def _map(p: Product, x: Planes, lines: int) -> TileMap:
     if x.along_k.value:
         shape = (last + x.rows, x.columns if x.limbs.value == 1 else pitch)
         return TileMap(x.start, shape, pitch, (lines, block))
-    return TileMap(x.start, (last + x.columns, x.rows), pitch, (block, lines))
+    # Filling in zeros past a row's end is slow, and our own rows have room for whole tiles.
+    length = pitch if x.start.slot == Slot.SCRATCH else x.rows
+    return TileMap(x.start, (last + x.columns, length), pitch, (block, lines))
 
 
-def launch(p: Product, a: Planes, b: Planes, rows: int, columns: int, processors: int) -> Launch:
-    tiles, c, total = count_tiles(p, rows, columns), view(p.c, p.m, p.n), accumulator(p)
-    # Narrowed first, a half type takes half as long to turn.
-    turned = p.c.dtype if total.kind == "f" and p.is_bare else total
+def schemes(p: Product, a: Planes, b: Planes) -> Iterator[tuple[Pass, ...]]:
+    """One of two passes applies no factors."""
+    shifts = range(limbs.kept(p))
+    if stays_inside(p):
+        yield (Pass(128, 256, shifts),)
+    elif len(shifts) == p.c.dtype.itemsize == 8 <= a.limbs.value + b.limbs.value:
+        yield Pass(128, 128, shifts[:4]), Pass(128, 256, shifts[4:])
+    yield (Pass(128, 128, shifts),)
+    yield (Pass(64, 128, shifts),)
+
+
+def left_over(tiles: int, columns: int, processors: int) -> int:
+    """How many tiles are done in quarters."""
+    left = tiles % processors
+    return left if columns == 256 and tiles > processors >= 4 * left else 0
+
+
+def launches(
+    scheme: tuple[Pass, ...], processors: int, p: Product, a: Planes, b: Planes
+) -> list[Launch]:
+    found = []
+    for own in scheme:
+        tiles = count_tiles(p, own.rows, own.columns)
+        late = left_over(tiles, own.columns, processors)
+        found.append(_launch(p, a, b, processors, own, tiles - late))
+        if late:
+            quarter = Pass(own.rows // 2, own.columns // 2, own.shifts)
+            found.append(_launch(p, a, b, processors, quarter, 4 * late, tiles - late))
+    return found
+
+
+UNALIGNED_STRIP = [64]
+
+
+def _launch(
+    p: Product,
+    a: Planes,
+    b: Planes,
+    processors: int,
+    own: Pass,
+    tiles: int,
+    wide_tiles: int | None = None,
+) -> Launch:
+    rows, columns, shifts = own
+    factors = factors_of(p)
+    if shifts.start:
+        word = np.dtype(np.int32)
+        p = replace(p, c=p.c.viewed_as(word).moved(1), sum_dtype=word, adds=False, bias=None)
+        factors = factors_of(p)._replace(beta=gl.constexpr(1))
+    c, total = view(p.c, p.m, p.n), accumulator(p)
+    # Narrowed first, a result is sooner turned.
+    turned = total if not p.is_bare else np.dtype(np.int8) if p.c.dtype.kind == "b" else p.c.dtype
     strip = min(columns, _STRIP_BYTES // turned.itemsize)
+    stored = blocked((SHARE.value, strip), (1, ALIGNMENT // p.c.dtype.itemsize), (1, 0))
     if not is_wide(c):
-        strip = 32  # each element has its own address, and they must fit the registers
-    own = ALIGNMENT // p.c.dtype.itemsize if is_wide(c) else 1
+        strip, stored = min(strip, UNALIGNED_STRIP[0] if p.c.column == 1 else 32), ALONG_ROWS.value
     work = Work(
         p.batch,
         tiles,
+        gl.constexpr(None) if wide_tiles is None else wide_tiles,
         *segments_of(p),
-        *factors_of(p),
+        *factors,
         modulus_of(p),
         multipliers=gl.constexpr(rows // SHARE.value),
         columns=gl.constexpr(columns),
         block=gl.constexpr(block_of(a.start.dtype)),
         span=gl.constexpr(0 if stays_inside(p) else span_of(p)),
-        kept=gl.constexpr(limbs.kept(p)),
+        lowest=gl.constexpr(shifts.start),
+        kept=gl.constexpr(shifts.stop),
         sum_type=gl.constexpr(element_type(total)),
         turned_type=gl.constexpr(element_type(turned)),
         strip=gl.constexpr(strip),
-        stored=gl.constexpr(blocked((SHARE.value, strip), (1, own), (1, 0))),
+        stored=gl.constexpr(stored),
     )
     return Launch.of(
         multiply_limbs_hopper,

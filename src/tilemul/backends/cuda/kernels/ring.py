@@ -28,6 +28,7 @@ from .tiles import View
 load_tile = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 
 SHARE = gl.constexpr(64)  # rows for each multiplier
+ALONG_ROWS = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))  # for unaligned stores
 
 
 @gluon.jit

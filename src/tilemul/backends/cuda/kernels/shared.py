@@ -6,6 +6,8 @@ axis. So each value comes from global memory once and is used 64 times, whatever
 """
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -30,21 +32,30 @@ from .tiles import (
 )
 
 SIDE = gl.constexpr(64)
-STEP = gl.constexpr(16)
+STEPS = (16, 8)  # terms in a slab
 WARPS = 8
 OWNERS = gl.constexpr(gl.BlockedLayout([4, 4], [2, 16], [WARPS, 1], [1, 0]))
-PRODUCTS = gl.constexpr(gl.BlockedLayout([4, STEP.value, 4], [2, 1, 16], [WARPS, 1, 1], [2, 0, 1]))
-ALONG_TERMS = gl.constexpr(gl.BlockedLayout([4, 1], [2, 16], [2, 4], [0, 1]))
-ALONG_LINES = gl.constexpr(gl.BlockedLayout([1, 4], [2, 16], [WARPS, 1], [1, 0]))
 PLAIN = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+
+
+@gluon.constexpr_function
+def readers(step: int, along_terms: bool) -> Any:
+    if along_terms:
+        return gl.BlockedLayout([step // 4, 1], [2, 16], [2, 4], [0, 1])
+    return gl.BlockedLayout([1, step // 4], [step // 8, 256 // step], [8, 1], [1, 0])
 
 
 @gluon.jit
 def slab(
-    x: View, start: gl.tensor, line: gl.tensor, done: gl.tensor, depth: gl.tensor
+    x: View,
+    start: gl.tensor,
+    line: gl.tensor,
+    done: gl.tensor,
+    depth: gl.tensor,
+    STEP: gl.constexpr,
 ) -> gl.tensor:
     """STEP terms of SIDE lines. Past an edge it holds zeros, which add nothing."""
-    LAYOUT: gl.constexpr = ALONG_TERMS if x.row_major else ALONG_LINES
+    LAYOUT: gl.constexpr = readers(STEP, x.row_major)
     terms, lines = indices(STEP, 0, LAYOUT), line + indices(SIDE, 1, LAYOUT)
     where = addresses(start, x, lines, terms) + gl.cast(done, gl.int64) * x.column
     return gl.load(where, (terms < depth - done) & (lines < x.rows), 0)
@@ -60,16 +71,18 @@ def tile_product(
     column: gl.tensor,
     depth: gl.tensor,
     SUM: gl.constexpr,
+    STEP: gl.constexpr = 16,
 ) -> gl.tensor:
+    PRODUCTS: gl.constexpr = gl.BlockedLayout([4, STEP, 4], [2, 1, 16], [8, 1, 1], [2, 0, 1])
     a_shared = gl.allocate_shared_memory(SUM, [STEP, SIDE], PLAIN)
     b_shared = gl.allocate_shared_memory(SUM, [STEP, SIDE], PLAIN)
     total = gl.zeros((SIDE, SIDE), SUM, OWNERS)
-    a_next, b_next = slab(a, a_start, row, 0, depth), slab(b, b_start, column, 0, depth)
+    a_next, b_next = slab(a, a_start, row, 0, depth, STEP), slab(b, b_start, column, 0, depth, STEP)
     for done in range(0, depth, STEP):
         a_shared.store(a_next.to(SUM))
         b_shared.store(b_next.to(SUM))
-        a_next = slab(a, a_start, row, done + STEP, depth)  # on its way during the arithmetic
-        b_next = slab(b, b_start, column, done + STEP, depth)
+        a_next = slab(a, a_start, row, done + STEP, depth, STEP)  # on its way during the arithmetic
+        b_next = slab(b, b_start, column, done + STEP, depth, STEP)
         left = a_shared.permute((1, 0)).load(gl.SliceLayout(2, PRODUCTS))[:, :, None]
         right = b_shared.load(gl.SliceLayout(0, PRODUCTS))[None, :, :]
         total += gl.convert_layout(gl.sum(left * right, 1), OWNERS)
@@ -85,21 +98,26 @@ def shared_product(
     segments: Segments,
     factors: Factors,
     SUM: gl.constexpr,
+    STEP: gl.constexpr,
 ) -> None:
     index, row, column = locate_tile(gl.program_id(0), c, SIDE, SIDE)
     a_start, b_start = matrix_start(a, batch, index), matrix_start(b, batch, index)
-    total = tile_product(a, b, a_start, b_start, row, column, depth_of(a, segments, index), SUM)
+    depth = depth_of(a, segments, index)
+    total = tile_product(a, b, a_start, b_start, row, column, depth, SUM, STEP)
     rows, columns = row + indices(SIDE, 0, OWNERS), column + indices(SIDE, 1, OWNERS)
     where = addresses(matrix_start(c, batch, index), c, rows, columns)
     total = biased(total, c, rows, columns, factors)
     write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
 
 
-def launches(p: Product, scratch: Scratch) -> list[Launch]:
+def launches(step: int, p: Product, scratch: Scratch) -> list[Launch]:
     programs = count_tiles(p, SIDE.value, SIDE.value)
-    return [Launch.of(shared_product, programs, warps=WARPS, **product_arguments(p))]
+    return [Launch.of(shared_product, programs, warps=WARPS, STEP=step, **product_arguments(p))]
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     pace = Pace(0.5, 0.6, 3, 0.5e-6)
-    yield from tiled_routes(p, gpu, launches, (SIDE.value, SIDE.value, STEP.value), pace)
+    for step in STEPS:
+        yield from tiled_routes(
+            p, gpu, partial(launches, step), (SIDE.value, SIDE.value, step), pace
+        )

@@ -41,6 +41,7 @@ from .tiles import (
     matrix_start,
     product_arguments,
     read_addend,
+    sum_across,
     tile_at,
     view,
     write_sum,
@@ -115,7 +116,7 @@ def stream_tile(
         left = read_terms(a, a_start, row, done, depth, owners, 0, SHAPE, AT_EDGE)
         right = read_terms(b, b_start, column, done, depth, owners, 1, SHAPE, AT_EDGE)
         sums += gl.sum(left.to(SUM) * right.to(SUM), 3, keep_dims=True)
-    total = gl.convert_layout(gl.sum(sums, 2, keep_dims=True), RESULT)
+    total = gl.convert_layout(sum_across(sums, 2), RESULT)
     total = biased(total, c, row + down, column + across, factors)
     write_sum(where, total, addend, inside, factors)
 

@@ -50,6 +50,15 @@ def view(x: Operand, rows: int, columns: int, width: int | None = None) -> View:
     return View(start, batch, hinted(x.row), column, rows, hinted(columns), tl.constexpr(True))
 
 
+def widest_view(x: Operand, rows: int, columns: int) -> tuple[View, int]:
+    """For a kernel that can move any number of elements at once, and that number."""
+    for size in (ALIGNMENT, 8, 4):
+        width = size // x.dtype.itemsize
+        if width > 1 and is_wide(found := view(x, rows, columns, width)):
+            return found, width
+    return view(x, rows, columns), 1
+
+
 def is_wide(x: View) -> bool:
     return x.start.aligned
 
@@ -89,8 +98,8 @@ class Factors(NamedTuple):
     alpha: Any
     beta: Any
     bias: Any
-    bias_step: Any
-    bias_by_row: Any  # compiled in: whether it has a value for each row, not for each column
+    bias_row: Any  # its stride, if it has a value for each row
+    bias_column: Any  # or for each column
 
 
 def factors_of(p: Product) -> Factors:
@@ -105,7 +114,7 @@ def factors_of(p: Product) -> Factors:
     bias: tuple[Any, ...] = (tl.constexpr(None),) * 3
     if x := p.bias:
         start = Pointer(x.slot, x.offset, x.dtype, aligned=False)
-        bias = start, x.row or x.column, tl.constexpr(x.row != 0)
+        bias = (start, x.row, bias[2]) if x.row else (start, bias[1], x.column)
     return Factors(factor(Slot.ALPHA, p.scales or p.adds), factor(Slot.BETA, p.adds), *bias)
 
 
@@ -196,6 +205,18 @@ def tile_at(
 
 
 @triton.jit
+def along_memory(where: tl.tensor, x: View, TURNED: tl.constexpr = False) -> tl.tensor:
+    """A tile's addresses, so marked that Triton lays its lanes along x's shorter stride.
+
+    By itself it does so only for a stride of 1. No load widens unless `view` allows it too.
+    """
+    if x.row_major != TURNED:
+        return tl.max_contiguous(where, [1, where.shape[1]])
+    else:
+        return tl.max_contiguous(where, [where.shape[0], 1])
+
+
+@triton.jit
 def at_edge(
     x: View, row: tl.tensor, column: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tensor:
@@ -208,10 +229,22 @@ def biased(
 ) -> tl.tensor:
     """The sums at these places in c, which may lie outside it, with any bias added."""
     if factors.bias is not None:
-        lines = (rows if factors.bias_by_row else columns).to(tl.int64)
-        inside = (lines >= 0) & (lines < (c.rows if factors.bias_by_row else c.columns))
-        total += tl.load(factors.bias + lines * factors.bias_step, inside, 0).to(total.dtype)
+        if factors.bias_row is not None:
+            lines, count, stride = rows, c.rows, factors.bias_row
+        else:
+            lines, count, stride = columns, c.columns, factors.bias_column
+        where = factors.bias + lines.to(tl.int64) * stride
+        total += tl.load(where, (lines >= 0) & (lines < count), 0).to(total.dtype)
     return total
+
+
+@triton.jit
+def sum_across(sums: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Of several threads' sums. In float32, each level of the tree would round a large term."""
+    if sums.dtype == tl.float32 and sums.shape[AXIS] > 2:
+        return tl.sum(sums.to(tl.float64), AXIS, keep_dims=True).to(tl.float32)
+    else:
+        return tl.sum(sums, AXIS, keep_dims=True)
 
 
 @triton.jit

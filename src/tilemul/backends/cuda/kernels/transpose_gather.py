@@ -24,7 +24,7 @@ from .words import LINE, SECTOR, conjugated, in_words, parts
 
 WARPS = gl.constexpr(4)
 WORTH_A_VARIANT = 1 << 20  # bytes
-LARGEST_SECTION = 256  # of the axes that a box holds whole
+LARGEST_SECTION = 1024  # of the axes that a box holds whole
 
 
 @gluon.jit
@@ -120,7 +120,8 @@ def gather_boxes(
 
 def _long_axis(p: Copy) -> int:
     """0 for the last axis of the batch, 1 for the rows, 2 for the columns."""
-    if p.m * p.n <= LARGEST_SECTION and max(p.m, p.n) <= 64:
+    is_tiny = p.m * p.n <= 256 and max(p.m, p.n) <= 64
+    if is_tiny or (p.m * p.n <= LARGEST_SECTION <= p.batch[-1] and min(p.m, p.n) <= 16):
         return 0
     return 1 if p.m > p.n else 2
 
@@ -194,16 +195,25 @@ def _staging(box: Box, a: Operand, turns: int) -> dict[str, Any] | None:
     return {"run_stride": stride, "STAGED": staged, "STAGED_STRIDES": strides}
 
 
+def _fewer(turns: int, each: int, box: Box) -> int:
+    """For a box in which each thread has many words, or data that a few boxes hold."""
+    boxes = ceil_div(box.length, box.sizes[box.long])
+    return max(
+        1, min(turns, 4 * turns // each, power_of_two(boxes) if box.batch[-1] >= 1024 else turns)
+    )
+
+
 def launches(p: Copy, scratch: Scratch) -> list[Launch]:
     a, c = in_words(p.a), in_words(p.c)
     width, turns = max(4 // c.dtype.itemsize, 1), 32 // c.dtype.itemsize
     box, room = _box(p, a, c, width)
     if not _stores_words(box, c, width):
         width, turns = 1, 16 // width
-    large = p.result_bytes >= WORTH_A_VARIANT
+    large, each = p.result_bytes >= WORTH_A_VARIANT, room // width // (LANES * WARPS.value)
+    turns = _fewer(turns, each, box)
     staging = _staging(box, a, turns) if large and not p.conj else None
     if not staging:  # each element has its own address, and they must fit the registers
-        turns = 8 if large or width > 1 else 16
+        turns = _fewer(8 if large or width > 1 else 16, each, box)
     shape = (turns, room // width, width)
 
     def known(value: int) -> Any:

@@ -12,7 +12,8 @@ fn main(
         var sum = Sum();
         for (var part = 0; part < work.k; part++) {
             let value = a_number(first + part * work.a.k);
-            sum = select(sum + value, value, part == 0); // one part keeps its bits, even -0
+            let added = careful_multiply_add(value, Sum(1), sum);
+            sum = select(added, value, part == 0); // one part keeps its bits, even -0
         }
         finish(address(work.c, result.index, result.row, result.column), sum);
     }

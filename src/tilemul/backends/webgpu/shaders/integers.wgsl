@@ -13,3 +13,17 @@ fn decoded(bits: u32, width: u32) -> u32 {
 fn encoded(value: u32, width: u32) -> u32 {
     return value;
 }
+
+// No integer needs the care that subnormals.wgsl takes.
+
+fn marked(bits: u32, width: u32) -> u32 {
+    return bits;
+}
+
+fn is_spoilt(sum: u32) -> bool {
+    return false;
+}
+
+fn careful_multiply_add(x: u32, y: u32, sum: u32) -> u32 {
+    return x * y + sum;
+}

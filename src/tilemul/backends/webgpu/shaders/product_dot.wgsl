@@ -58,6 +58,11 @@ fn main(
     if result.exists && member == 0 {
         let segment = i32(group.z) * work.segment;
         let at = address(work.c, result.index, result.row, result.column) + segment;
-        finish(at, started(at) + sum);
+        let total = marked_start(at) + sum;
+        if is_spoilt(total) {
+            sum_again(result.index, result.row, result.column, i32(group.z));
+        } else {
+            finish(at, total);
+        }
     }
 }

@@ -106,7 +106,7 @@ fn main(
         for (var i = 0; i < ROWS; i++) { // unrolled
             for (var j = 0; j < ROWS; j++) { // unrolled
                 let place = min(vec2(i / 4 * 64 + i % 4, j / 4 * 64 + j % 4), room - 1);
-                sums[i][j / 4][j % 4] = started(corner + place.x * work.c.m + place.y * work.c.n);
+                sums[i][j / 4][j % 4] = marked_start(corner + place.x * work.c.m + place.y * work.c.n);
             }
         }
     }
@@ -140,12 +140,24 @@ fn main(
         workgroupBarrier();
     }
 
+    var spoilt = vec2(0u); // a bit for each result
     for (var i = 0; i < ROWS; i++) { // unrolled
         for (var j = 0; j < ROWS; j++) { // unrolled
             const PLACE = vec2(i / 4 * 64 + i % 4, j / 4 * 64 + j % 4);
             if all(PLACE < room) {
-                finish(corner + PLACE.x * work.c.m + PLACE.y * work.c.n, sums[i][j / 4][j % 4]);
+                if is_spoilt(sums[i][j / 4][j % 4]) {
+                    spoilt[i / 4] |= 1u << u32(i % 4 * 8 + j);
+                } else {
+                    finish(corner + PLACE.x * work.c.m + PLACE.y * work.c.n, sums[i][j / 4][j % 4]);
+                }
             }
+        }
+    }
+    for (var span = 0; span < SPANS; span++) { // unrolled
+        for (var left = spoilt[span]; left != 0; left &= left - 1) {
+            let bit = i32(firstTrailingBit(left));
+            let across = bit % 8 / 4 * 64 + bit % 4;
+            sum_again(tile.index, row + 64 * span + bit / 8, column + across, i32(group.z));
         }
     }
 }

@@ -36,7 +36,7 @@ fn main(
         var sums = vec4<Sum>();
         for (var i = 0; i < 4; i++) { // unrolled
             if i < rows {
-                sums[i] = started(at + i * work.c.m);
+                sums[i] = marked_start(at + i * work.c.m);
             }
         }
         if thread.lanes >= u32(SIDE) {
@@ -47,12 +47,14 @@ fn main(
             }
         } else {
             for (var term = 0; term < work.k; term++) {
-                let factor = vec4(b_number(b_start + term * work.b.k));
+                let factor = vec4(b_term(b_load(b_start + term * work.b.k)));
                 sums = multiply_add(terms_of(a_start, row, term), factor, sums);
             }
         }
         for (var i = 0; i < 4; i++) { // unrolled
-            if i < rows {
+            if i < rows && is_spoilt(sums[i]) {
+                sum_again(block.index, row + i, j, 0);
+            } else if i < rows {
                 finish(at + i * work.c.m, sums[i]);
             }
         }

@@ -10,6 +10,11 @@ fn started(at: i32) -> Sum {
     return Sum();
 }
 
+// The same for the start of a sum that may be done again.
+fn marked_start(at: i32) -> Sum {
+    return bitcast<Sum>(marked(bitcast<u32>(started(at)), 32));
+}
+
 fn finish(at: i32, sum: Sum) {
     var value = select(sum, factors.x * sum, work.scales != 0);
     if ADDS {

@@ -1,0 +1,50 @@
+// Subnormal float32 numbers, which GPUs take for zero in these shaders.
+//
+// With FLUSHES, one is read as NaN. A sum that comes out as NaN is then done again by one thread,
+// with multiply-adds that move small numbers into the normal range by their bits.
+
+const SIGN = 0x80000000u;
+const UP = 0x1p64f;
+const DOWN = 0x1p-64f;
+
+fn size_of(x: f32) -> u32 {
+    return bitcast<u32>(x) & ~SIGN;
+}
+
+fn is_subnormal(bits: u32) -> bool {
+    return bits * 2 - 1 < 0xfffffe;
+}
+
+fn marked(bits: u32, width: u32) -> u32 {
+    return select(bits, 0x7fc00000u, FLUSHES && width == 32 && is_subnormal(bits));
+}
+
+fn is_spoilt(sum: f32) -> bool {
+    return FLUSHES && size_of(sum) > 0x7f800000;
+}
+
+fn raised(x: f32) -> f32 {
+    let small = bitcast<u32>(f32(size_of(x)) * 0x1p-85f) | (bitcast<u32>(x) & SIGN);
+    return select(x * UP, bitcast<f32>(small), is_subnormal(bitcast<u32>(x)));
+}
+
+fn lowered(x: f32) -> f32 {
+    if size_of(x) >= bitcast<u32>(0x1p-62f) {
+        return x * DOWN;
+    }
+    return bitcast<f32>(u32(round(abs(x) * 0x1p85f)) | (bitcast<u32>(x) & SIGN));
+}
+
+// Where no number is subnormal, it gives the bits of a plain multiply-add.
+fn careful_multiply_add(x: f32, y: f32, sum: f32) -> f32 {
+    let in_order = size_of(x) <= size_of(y);
+    let small = select(y, x, in_order);
+    let large = select(x, y, in_order);
+    if FLUSHES && max(size_of(x * y), size_of(sum)) < size_of(1) {
+        return lowered(fma(raised(small), large, raised(sum)));
+    }
+    if FLUSHES && is_subnormal(bitcast<u32>(small)) {
+        return fma(raised(small) * large, DOWN, sum);
+    }
+    return fma(x, y, sum);
+}
