@@ -13,7 +13,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-SAME_IN_BOTH = """assume cast cdiv expand_dims gather join load max max_constancy max_contiguous
+SAME_IN_BOTH = """abs assume cast cdiv expand_dims gather join load max max_constancy max_contiguous
 maximum min minimum multiple_of num_programs program_id ravel split
 static_range store sum where"""
 

@@ -18,10 +18,22 @@ route = routes("cublas")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize(("count", "factors"), [(1, (1, 0)), (3, (1, 0)), (2, (-2, 3))])
 def test_every_layout(route, rng, layout, dtype, count, factors):
     check(route, rng, (count, 37, 21, 30), dtype, (layout,) * 3, factors)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sizes", [(2, 1, 9, 7), (2, 7, 9, 1), (1, 1, 9, 1)])
+def test_complex_vectors(route, rng, layout, sizes):
+    check(route, rng, sizes, "complex64", (layout,) * 3)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("factors", [(1, 0), (-2, 3)])
+def test_half_types_with_aligned_sizes(route, rng, layout, factors):
+    check(route, rng, (2, 40, 32, 48), "float16", (layout,) * 3, factors)
 
 
 def test_a_broadcast_operand_with_a_step(route, rng):
@@ -38,7 +50,7 @@ def test_without_it_our_own_kernel_serves(device_place, monkeypatch):
     assert tm.explain(a, a).kernel == "cublas"
     monkeypatch.setattr(device, "cublas", None)
     assert tm.explain(a, a).kernel == "fma"
-    with pytest.raises(RuntimeError, match="cuBLAS, which is not installed"):
+    with pytest.raises(RuntimeError, match="needs cuBLAS"):
         tm.explain(a, a, kernel="cublas")
 
 

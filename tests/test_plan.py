@@ -1,5 +1,6 @@
 """The planner, which needs no GPU; and what it plans when memory is short."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,16 +33,15 @@ def variants(problem):
 
 
 @pytest.mark.parametrize("arch", GPUS)
-def test_the_split_is_taken_only_where_it_pays(arch):
-    large = product(4096, 4096, 4096)
-    assert plan(large, GPUS[arch]).kernel == ("split" if arch in (80, 90, 100) else "fma")
-    assert plan(product(4096, 4096, 4096, precision="ieee"), GPUS[arch]).kernel == "fma"
-    assert plan(product(200, 200, 200), GPUS[arch]).kernel == "fma"
+@pytest.mark.parametrize("plain", ["cublas", "fma"])
+def test_the_split_is_taken_only_where_it_pays(arch, plain):
+    gpu, large = replace(GPUS[arch], has_cublas=plain == "cublas"), product(4096, 4096, 4096)
+    assert plan(large, gpu).kernel == ("split" if arch in (80, 90, 100) else plain)
+    assert plan(product(4096, 4096, 4096, precision="ieee"), gpu).kernel == plain
+    assert plan(product(200, 200, 200), gpu).kernel == "fma"
 
 
 def test_an_old_gpu_is_refused_by_name():
-    from dataclasses import replace
-
     with pytest.raises(RuntimeError, match="Tesla T4 is sm_75"):
         replace(GEFORCE, name="Tesla T4", arch=75).check_supported()
 

@@ -21,13 +21,13 @@ def median_seconds(contenders: Sequence[Contender], seconds: float) -> dict[str,
     """
     once = {x.name: min(_turn(x, 1), _turn(x, 2)) for x in contenders}
     # Short calls are bound by the host, whose speed jumps about, and need no time to settle.
-    turns = 31 if max(once.values()) < 50e-6 else 5
+    turns = 31 if max(once.values()) < 50e-6 else 5 if max(once.values()) < 0.15 else 3
     half_turn = seconds / turns / 2
     times: dict[str, list[float]] = {x.name: [] for x in contenders}
     for _ in range(turns):
         for contender in contenders:
             calls = max(1, math.ceil(half_turn / once[contender.name]))
-            if once[contender.name] < 0.5:  # a longer call settles by itself
+            if once[contender.name] < 0.15:  # a longer call settles by itself
                 _turn(contender, calls)
             times[contender.name].append(_turn(contender, calls))
     return {name: statistics.median(taken) for name, taken in times.items()}

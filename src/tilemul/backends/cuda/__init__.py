@@ -45,7 +45,9 @@ def plan_on(target: "Device", problem: Problem, kernel: str | None, thrift: int 
     if found.kernel != "cublas" or target.cublas:  # loading it is slow, so it is not done sooner
         return found
     if kernel:
-        raise RuntimeError("the cuda kernel 'cublas' needs cuBLAS, which is not installed")
+        raise RuntimeError(
+            "the cuda kernel 'cublas' needs cuBLAS, with no rounding set by the environment"
+        )
     return plan(problem, replace(target.gpu, has_cublas=False), kernel, thrift)
 
 

@@ -1,36 +1,46 @@
 """cuBLAS, where it is installed, through a handle of our own that no framework's flags reach.
 
-It takes five functions, so they are called with ctypes: importing bindings takes far longer.
+It takes six functions, so they are called with ctypes: importing bindings takes far longer.
 """
 
 import ctypes
+import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
-from cuda.pathfinder import load_nvidia_dynamic_lib
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from .launch import Gemm
 from .program import checked
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
-# "Pedantic" keeps out emulation and TF32, which environment variables can switch on.
-_COMPUTE = {"float32": 68, "complex64": 69, "float64": 71, "complex128": 71}
+_COMPUTE = {"float32": 68, "complex64": 68, "float64": 70, "complex128": 70}
 _FLOAT32_PARTIAL_SUMS = 16
 _ANY_ALGORITHM = -1
 _OUT_OF_MEMORY = 3
-_MATRICES = (c_void_p, c_int, c_int, c_int64)  # address, type, row stride, matrix stride
+# These make it round otherwise. Its pedantic mode would ignore them, but is a quarter slower.
+_OVERRIDES = (
+    "NVIDIA_TF32_OVERRIDE",
+    "CUBLAS_EMULATE_SINGLE_PRECISION",
+    "CUBLAS_EMULATE_DOUBLE_PRECISION",
+)
+
+
+def load() -> "Cublas | None":
+    """The device's context must be current."""
+    if all(os.environ.get(name, "0") == "0" for name in _OVERRIDES):
+        with suppress(DynamicLibNotFoundError):
+            return Cublas(ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path))
+    return None
 
 
 class Cublas:
-    """The device's context must be current."""
-
-    def __init__(self) -> None:
-        library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-
+    def __init__(self, library: ctypes.CDLL) -> None:
         def function(name: str, *types: Any) -> Any:
             found = getattr(library, f"cublas{name}")
             found.argtypes, found.errcheck = (c_void_p, *types), _check
@@ -44,11 +54,14 @@ class Cublas:
             function("Create_v2")(ctypes.byref(self.handle))
         finally:
             driver.cuThreadExchangeStreamCaptureMode(before)
-        function("SetMathMode", c_int)(self.handle, _FLOAT32_PARTIAL_SUMS)
+        self.set_mode = function("SetMathMode", c_int)
         self.set_stream = function("SetStream_v2", c_void_p)
         self.set_workspace = function("SetWorkspace_v2", c_void_p, c_size_t)
-        operands = (c_void_p, *_MATRICES, *_MATRICES, c_void_p, *_MATRICES)
-        self.gemm = function("GemmStridedBatchedEx", *[c_int] * 5, *operands, *[c_int] * 3)
+        one = (c_void_p, c_int, c_int)  # address, type and row stride
+        self.gemm, self.batched_gemm = (
+            function(name, *[c_int] * 5, c_void_p, *x, *x, c_void_p, *x, *[c_int] * last)
+            for name, x, last in (("GemmEx", one, 2), ("GemmStridedBatchedEx", (*one, c_int64), 3))
+        )
 
     def bound(self, step: Gemm) -> "BoundGemm":
         return BoundGemm(step, self)
@@ -67,7 +80,9 @@ class BoundGemm:
     def __init__(self, step: Gemm, library: Cublas) -> None:
         self._step, self._library = step, library
         self._factors = np.array([1, 0], step.sum_dtype)
-        self._stream = 0
+        self._is_batched, self._stream = step.matrices > 1, 0
+        self._mode = _FLOAT32_PARTIAL_SUMS if step.a.dtype.itemsize == 2 else 0
+        self._gemm = library.batched_gemm if self._is_batched else library.gemm
 
     def aim(self, stream: int) -> None:
         self._stream = stream
@@ -75,17 +90,23 @@ class BoundGemm:
     def fill(self, values: Sequence[Any]) -> None:
         step, one = self._step, self._factors.ctypes.data
         a, b, c = (
-            (values[x.slot] + x.offset, _TYPES[x.dtype.name], max(x.row, x.column), *x.batch)
+            (
+                values[x.slot] + x.offset,
+                _TYPES[x.dtype.name],
+                max(x.row, x.column),
+                *x.batch[: self._is_batched],
+            )
             for x in (step.a, step.b, step.c)
         )
         sizes = (step.b.column != 1, step.a.column != 1, step.n, step.m, step.k)
-        last = (step.matrices, _COMPUTE[step.sum_dtype.name], _ANY_ALGORITHM)
+        last = (*[step.matrices] * self._is_batched, _COMPUTE[step.sum_dtype.name], _ANY_ALGORITHM)
         self._arguments = (*sizes, one, *b, *a, one + self._factors.itemsize, *c, *last)
         self._workspace = values[step.workspace.slot] + step.workspace.offset
 
     def enqueue(self) -> tuple[int]:
         library = self._library
         with library.lock:
+            library.set_mode(library.handle, self._mode)
             library.set_stream(library.handle, self._stream)
             library.set_workspace(library.handle, self._workspace, Gemm.WORKSPACE_BYTES)
-            return (library.gemm(library.handle, *self._arguments),)
+            return (self._gemm(library.handle, *self._arguments),)

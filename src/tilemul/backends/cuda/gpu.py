@@ -8,7 +8,7 @@ OLDEST = 80  # the first generation with asynchronous copies and bfloat16
 # tensor cores. Other generations are taken to be like GeForce cards.
 _RATES = {80: (64, 1024), 90: (128, 2048), 100: (128, 4096), 103: (128, 4096)}
 _GEFORCE_RATES = (128, 256)
-_CYCLES_PER_SECOND = 1.7e9
+CYCLE_SECONDS = 1 / 1.7e9
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class Gpu:
     @property
     def fma_rate(self) -> float:
         """float32 multiply-adds per second on one multiprocessor."""
-        return _RATES.get(self.arch, _GEFORCE_RATES)[0] * _CYCLES_PER_SECOND
+        return _RATES.get(self.arch, _GEFORCE_RATES)[0] / CYCLE_SECONDS
 
     @property
     def tensor_rate(self) -> float:
         """float16 multiply-adds per second on one multiprocessor."""
-        return _RATES.get(self.arch, _GEFORCE_RATES)[1] * _CYCLES_PER_SECOND
+        return _RATES.get(self.arch, _GEFORCE_RATES)[1] / CYCLE_SECONDS
 
     @property
     def float64_slowdown(self) -> int:

@@ -114,7 +114,7 @@ class Gemm:
     sum_dtype: DType
     workspace: Pointer
 
-    WORKSPACE_BYTES: ClassVar[int] = 16 << 20
+    WORKSPACE_BYTES: ClassVar[int] = 32 << 20
     programs: ClassVar[int] = 1
 
     def __str__(self) -> str:

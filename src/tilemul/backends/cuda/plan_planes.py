@@ -18,7 +18,7 @@ from ...problem import Operand, Product
 from . import plan_moves
 from .gpu import Gpu
 from .kernels import limbs, planes, planes_hopper
-from .kernels.costs import memory_seconds, overlapped, segment_counts
+from .kernels.costs import overlapped, read_bytes, segment_counts
 from .kernels.planes import Pass, Planes
 from .kernels.tiles import count_tiles, is_wide, view
 from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch, Step
@@ -26,6 +26,8 @@ from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch, S
 Multiplier = Callable[[Product, Planes, Planes], list[Launch]]
 
 _MOST_PLACES = 1 << 30  # along either side of the planes, whose coordinates take 32 bits
+_CACHE_BYTES = 40 << 20
+_CACHE_BYTES_PER_SECOND = 80e9  # to one multiprocessor
 
 
 class Prepared(NamedTuple):
@@ -75,22 +77,25 @@ def _routes(
     """`share` is that of the tensor cores' rate which the kernel reaches at best."""
     a_limbs, b_limbs = a.planes.limbs.value, b.planes.limbs.value
     block = planes.block_of(a.planes.start.dtype)
-    storing = p.c.dtype.itemsize * 0.05e-9 if is_wide(view(p.c, p.m, p.n)) else 0.15e-9
-    for segments in segment_counts(
-        p, count_tiles(p, *scheme[0][:2]), [gpu.processors], shortest=512
-    ):
-        work = 0.0
+    storing = 0.028e-9 * p.c.dtype.itemsize if is_wide(view(p.c, p.m, p.n)) else 0.085e-9
+    tiles = count_tiles(p, *scheme[0][:2])
+    for segments in segment_counts(p, tiles, [gpu.processors], shortest=512):
+        busy, moved, blocks = 0.0, p.result_bytes, ceil_div(ceil_div(p.k, segments), block)
         for rows, columns, shifts in scheme:
             pairs = sum(i + j in shifts for i in range(a_limbs) for j in range(b_limbs))
-            steps = pairs * ceil_div(ceil_div(p.k, segments), block)
-            step = max(
-                rows * columns * 64 / (share * gpu.tensor_rate), (rows + columns) * 128 / 70e9
-            )
-            tiles = count_tiles(p, rows, columns) * segments
-            late = planes_hopper.left_over(tiles, columns, gpu.processors)
-            turns = ceil_div(tiles - late, gpu.processors) + 0.4 * bool(late)
-            work += turns * (steps * step + rows * columns * storing)
-        seconds = overlapped(work, memory_seconds(p, gpu))
+            step = rows * columns * 64 / (share * gpu.tensor_rate)
+            step = max(step, (rows + columns) * 128 / _CACHE_BYTES_PER_SECOND)
+            count = count_tiles(p, rows, columns) * segments
+            late = planes_hopper.left_over(count, columns, gpu.processors)
+            turns = ceil_div(count - late, gpu.processors) + 0.5 * bool(late)
+            busy += turns * (pairs * blocks * step + 0.5e-6 + rows * columns * storing)
+            # Each pair reads its limbs from memory again, unless the running tiles' fit the cache.
+            lines = min(rows, p.m) * a_limbs + min(columns, p.n) * b_limbs
+            is_cached = min(count, gpu.processors) * lines * blocks * 128 < _CACHE_BYTES
+            for x, all_lines, own in ((p.a, p.m, a_limbs), (p.b, p.n, b_limbs)):
+                stored = math.prod(stored_shape(p.batch, x.batch)) * all_lines
+                moved += stored * segments * blocks * 128 * (own if is_cached else pairs)
+        seconds = overlapped(busy, moved / (0.85 * gpu.bytes_per_second))
         seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
         yield Route(seconds, partial(_launches, multiply, gpu), segments, len(scheme) == 1, block)
 
@@ -163,8 +168,12 @@ def _in_limbs(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:
     pitch = limbs.pitch(count, terms)
     found = _planes(lines, start, pitch, stacked_strides(batch, rows), True)
     found = found._replace(limbs=tl.constexpr(count), notes=notes, shares=shares)
-    moved = math.prod(batch) * round_up(rows, 8) * (terms * x.dtype.itemsize + pitch)
-    return Prepared(found, [launch], LAUNCH_SECONDS + moved / (0.7 * gpu.bytes_per_second))
+    moved = read_bytes(x, batch, rows, terms) + math.prod(batch) * rows * pitch
+    blocks = ceil_div(ceil_div(terms, limbs.BLOCK.value), shares)
+    life = 1.5e-6 + blocks * (2e-6 if count > 4 else 1e-6)
+    lives = ceil_div(launch.programs, gpu.processors * (1 if count > 4 else 3))
+    seconds = overlapped(lives * life, moved / (0.6 * gpu.bytes_per_second))
+    return Prepared(found, [launch], LAUNCH_SECONDS + seconds)
 
 
 def _planes(lines: Lines, start: Pointer, pitch: int, strides: Shape, along_k: bool) -> Planes:

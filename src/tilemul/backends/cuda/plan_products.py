@@ -8,7 +8,7 @@ from ...problem import Product
 from . import plan_complex, plan_cublas, staging
 from .gpu import Gpu
 from .kernels import combine, fma, plain, shared, shuffle, split, stream, tiny
-from .launch import Route, Routes, Scratch, Steps, offers
+from .launch import LAUNCH_SECONDS, Route, Routes, Scratch, Steps, offers
 
 
 def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
@@ -51,12 +51,18 @@ def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
         ),
         key=lambda offer: offer[1].seconds,
     )
-    # Panels cannot cut along k, so a route that packs a few long lines may not fit.
+    # Panels add to a route's cost. They cannot cut along k, so a few long lines may not fit.
+    best: tuple[Steps, Route] | None = None
     for name, route in ranked:
-        steps, fits = _steps(problem, name, route, 0)
-        if fits:
-            return _steps(problem, name, route, thrift)[0] if thrift and route.in_panels else steps
-    return _steps(problem, *ranked[0], thrift * ranked[0][1].in_panels)[0]
+        if best and best[0].seconds <= route.seconds:
+            break
+        steps, fits = _steps(problem, gpu, name, route, 0)
+        if fits and (not best or steps.seconds < best[0].seconds):
+            best = steps, route
+    name, route = (best[0].kernel, best[1]) if best else ranked[0]
+    if best and not (thrift and route.in_panels):
+        return best[0]
+    return _steps(problem, gpu, name, route, thrift * route.in_panels)[0]
 
 
 def _kernels_for(p: Product) -> dict[str, Routes]:
@@ -76,7 +82,7 @@ def _staging_seconds(p: Product, route: Route, gpu: Gpu) -> float:
     return staging.seconds(p, route.segments, gpu) if is_staged else 0.0
 
 
-def _steps(p: Product, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:
+def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:
     """The route's launches, and whether their scratch keeps to its budget."""
     scratch, budget = Scratch(), p.input_bytes * 3 // 2 + SPARE_BYTES
     work, last = p, []
@@ -88,4 +94,10 @@ def _steps(p: Product, name: str, route: Route, thrift: int) -> tuple[Steps, boo
     panels = list(staging.in_panels(work, route, scratch.size, budget >> 3 * thrift))
     launches = [launch for launches, _ in panels for launch in launches] + last
     end = max(end for _, end in panels)
-    return Steps(name, route.seconds, end, launches), end - scratch.size <= budget
+    seconds = route.seconds
+    if len(panels) > 1:  # what they share is packed for each
+        whole = Scratch()
+        extra = len(launches) - len(route.launches(work, whole)) - len(last)
+        again = sum(end - scratch.size for _, end in panels) - whole.size
+        seconds += extra * LAUNCH_SECONDS + 3 * again / gpu.bytes_per_second
+    return Steps(name, seconds, end, launches), end - scratch.size <= budget

@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -122,13 +122,10 @@ class Device:
 
     @cached_property
     def cublas(self) -> "Cublas | None":
-        from cuda.pathfinder import DynamicLibNotFoundError
+        from .cublas import load
 
-        from .cublas import Cublas
-
-        with self.current(), suppress(DynamicLibNotFoundError):
-            return Cublas()
-        return None
+        with self.current():
+            return load()
 
     def upload(self, address: int, array: np.ndarray) -> None:
         with self.current():

@@ -20,7 +20,10 @@ def is_needed(p: Product, route: Route) -> bool:
 
 
 def seconds(p: Product, segments: int, gpu: Gpu) -> float:
-    return LAUNCH_SECONDS + 2 * segments * p.result_bytes / gpu.bytes_per_second
+    return (
+        LAUNCH_SECONDS
+        + 2.5 * segments * p.matrices * p.m * p.n * accumulator(p).itemsize / gpu.bytes_per_second
+    )
 
 
 def staged(p: Product, route: Route, scratch: Scratch) -> Product:

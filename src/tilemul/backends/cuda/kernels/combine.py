@@ -24,7 +24,6 @@ from .tiles import (
     is_wide,
     locate_tile,
     matrix_start,
-    tile_at,
     view,
     write_result,
 )
@@ -61,10 +60,10 @@ def locate(
 ) -> tuple[tl.tensor, ...]:
     """A tile in the first segment and in the result, which of it lies inside, and its places."""
     index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
-    down, across = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    first, _ = tile_at(matrix_start(parts, batch, index), parts, row, column, down, across)
-    where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across)
-    return along_memory(first, parts), along_memory(where, c), inside, row + down, column + across
+    rows, columns = row + tl.arange(0, ROWS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
+    first = along_memory(matrix_start(parts, batch, index), parts, rows, columns)
+    where = along_memory(matrix_start(c, batch, index), c, rows, columns)
+    return first, where, (rows < c.rows) & (columns < c.columns), rows, columns
 
 
 @triton.jit

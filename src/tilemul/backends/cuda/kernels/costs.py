@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ....layout import ceil_div
-from ....problem import Problem, Product
-from ..gpu import Gpu
+from ....layout import Shape, ceil_div
+from ....problem import Operand, Problem, Product
+from ..gpu import CYCLE_SECONDS, Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .tiles import accumulator, count_tiles
-from .words import LINE
+from .words import LINE, SECTOR
 
-_FIXED_TERMS = 8  # what it costs to set up and store a tile, in terms of its sum
-_START_SECONDS = 1.5e-6  # of a program's life, before its first step and after its last
+_START_SECONDS = 1e-6  # of a program's life, before its first step and after its last
+CACHE_SPEED = 2.2  # of the L2 cache, over that of the memory
 
 
 class Pace(NamedTuple):
@@ -21,15 +21,32 @@ class Pace(NamedTuple):
     memory: float  # the share of the memory's speed
     resident: int  # programs that a multiprocessor runs at once
     step_seconds: float  # the least for one turn of its loop
+    step_cycles: float = 0  # that a multiprocessor spends in a turn, beside the arithmetic
+    fixed_cycles: float = 0  # and on setting up and storing the tile
 
 
 def memory_seconds(p: Problem, gpu: Gpu) -> float:
     return p.moved_bytes / gpu.bytes_per_second
 
 
+def element_bytes(x: Operand) -> int:
+    """With the gap to the next element, as far as that is read too."""
+    step = min((abs(stride) for stride in (x.row, x.column) if stride), default=1)
+    return min(step * x.dtype.itemsize, SECTOR)
+
+
+def read_bytes(x: Operand, batch: Shape, rows: int, columns: int) -> int:
+    return x.stored_bytes(batch, rows, columns) // x.dtype.itemsize * element_bytes(x)
+
+
+def touched_bytes(p: Product) -> int:
+    read = read_bytes(p.a, p.batch, p.m, p.k) + read_bytes(p.b, p.batch, p.k, p.n)
+    return p.moved_bytes - p.input_bytes + read
+
+
 def overlapped(*seconds: float) -> float:
     """The time for things that mostly happen at once."""
-    return 0.9 * max(seconds) + 0.1 * sum(seconds)
+    return sum(x**2.5 for x in seconds) ** 0.4
 
 
 def segment_counts(p: Product, tiles: int, programs: Iterable[int], shortest: int) -> list[int]:
@@ -52,24 +69,20 @@ def tiled_routes(
 ) -> Iterator[Route]:
     """Routes for a kernel whose programs each walk the sum for one tile of the result."""
     rows, columns, step = tile
-    tiles = count_tiles(p, rows, columns)
-    # Tiles read their operands again, from the L2 cache at best.
-    reread = tiles * (min(rows, p.m) + min(columns, p.n)) * p.k * p.a.dtype.itemsize / 2
-    share = pace.memory
+    tiles, share, each_term = count_tiles(p, rows, columns), pace.memory, 0
     for x, lines, all_lines in ((p.a, rows, p.m), (p.b.T, columns, p.n)):
-        if abs(x.row) < abs(x.column) and all_lines > max(lines, 64):  # read in short runs
+        each_term += min(lines, all_lines) * element_bytes(x)
+        if 0 < abs(x.row) < abs(x.column) and all_lines > max(lines, 64):  # read in short runs
             share *= min(1, lines * x.dtype.itemsize / LINE) ** 0.5
-    memory = max(p.moved_bytes / share, reread) / gpu.bytes_per_second
+    # Tiles read their operands again, from the L2 cache at best.
+    moved = max(touched_bytes(p) / share, tiles * each_term * p.k / CACHE_SPEED)
+    turn = rows * columns * step / (pace.arithmetic * plain_rate(p, gpu))
+    turn += pace.step_cycles * CYCLE_SECONDS
     programs = (gpu.processors, pace.resident * gpu.processors)
     for segments in segment_counts(p, tiles, programs, shortest=max(128, step)):
         steps = ceil_div(ceil_div(p.k, segments), step)
         turns = ceil_div(tiles * segments, gpu.processors)
-        arithmetic = (
-            turns
-            * rows
-            * columns
-            * (steps * step + _FIXED_TERMS)
-            / (pace.arithmetic * plain_rate(p, gpu))
-        )
+        busy = turns * (steps * turn + pace.fixed_cycles * CYCLE_SECONDS)
         waiting = ceil_div(turns, pace.resident) * (_START_SECONDS + steps * pace.step_seconds)
-        yield Route(LAUNCH_SECONDS + overlapped(arithmetic, waiting, memory), launches, segments)
+        seconds = overlapped(busy, waiting, moved / gpu.bytes_per_second)
+        yield Route(LAUNCH_SECONDS + seconds, launches, segments)

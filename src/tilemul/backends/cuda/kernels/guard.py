@@ -20,7 +20,8 @@ from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch
 from .layouts import indices, wait_for_warps
-from .pack import (
+from .shared import OWNERS, SIDE, WARPS, tile_product
+from .slices import (
     FIRST,
     FLAGGED,
     LAST,
@@ -31,10 +32,9 @@ from .pack import (
     POSITION,
     SCALE,
     Packed,
-    magnitude_bits,
+    exponent_of,
     note,
 )
-from .shared import OWNERS, SIDE, WARPS, tile_product
 from .tiles import (
     Factors,
     Segments,
@@ -57,12 +57,6 @@ SURVEY = gl.constexpr(gl.BlockedLayout([1, 2], [1, 32], [WARPS, 1], [1, 0]))
 TURNS = gl.constexpr(16)  # the most tiles for one program
 NONE_LOST = gl.constexpr(-1000)
 FEW = gl.constexpr(16)  # more sums than this, one after another, take longer than the tile
-
-
-@gluon.jit
-def exponent_of(x: gl.tensor) -> gl.tensor:
-    """2 to this power is at most |x|, and over half of it. Zero and subnormals give -127."""
-    return (magnitude_bits(x) >> 23) - 127
 
 
 @gluon.jit

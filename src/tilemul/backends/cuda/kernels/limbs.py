@@ -20,7 +20,7 @@ from ....layout import DType, Shape, ceil_div, round_up
 from ....problem import Operand, Product
 from ..launch import Launch, Multiple, Pointer, Scratch
 from .modular import AS_IT_IS, Modulus, modulus_of, residue
-from .tiles import View, along_memory, matrix_start, tile_at, view
+from .tiles import View, addresses, along_memory, is_wide, matrix_start, view
 
 BLOCK = tl.constexpr(128)
 LINES = tl.constexpr(32)
@@ -38,6 +38,7 @@ def pack_limbs(
     shares: tl.tensor,
     modulus: Modulus,
     LIMBS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     WORD: tl.constexpr = tl.int64 if LIMBS > 4 else tl.int32
     # Added to a value, it carries as signed limbs do, and leaves each 128 too large.
@@ -45,12 +46,12 @@ def pack_limbs(
     program, groups = tl.program_id(0), tl.cdiv(x.rows, LINES)
     index, first = program // shares // groups, program // shares % groups * LINES
     down, across = tl.arange(0, LINES)[:, None], tl.arange(0, BLOCK)[None, :]
-    source = matrix_start(x, batch, index)
+    source = along_memory(addresses(matrix_start(x, batch, index), x, first, 0), x, down, across)
     target = planes + (index.to(tl.int64) * x.rows + first + down) * pitch + across
     seen = tl.zeros((LINES, BLOCK), WORD)
-    for block in tl.range(program % shares, depth // BLOCK, shares, num_stages=3):
-        where, inside = tile_at(source, x, first, block * BLOCK, down, across)
-        value = tl.load(along_memory(where, x), inside, 0)
+    for block in tl.range(program % shares, depth // BLOCK, shares, num_stages=STAGES):
+        inside = (down < x.rows - first) & (across < x.columns - block * BLOCK)
+        value = tl.load(source + tl.cast(block * BLOCK, tl.int64) * x.column, inside, 0)
         if modulus is not None:
             value = residue(value, modulus, AS_IT_IS)
         limbs = (value.to(WORD) + BIAS) ^ BIAS
@@ -77,12 +78,10 @@ def count(p: Product, dtype: DType) -> int:
     return min(found, digits.signed_bytes(0, p.modulus // 2)) if p.modulus else found
 
 
-PADS = [True]
-
-
 def pitch(limbs: int, terms: int) -> int:
+    """Lines that lie a power of two apart are slower to write and to read."""
     size = limbs * round_up(terms, BLOCK.value)
-    return size + BLOCK.value * (size % 4096 == 0 and PADS[0])
+    return size + BLOCK.value * (size % 4096 == 0)
 
 
 def launch(
@@ -108,5 +107,7 @@ def launch(
         # A byte is its own limb, and its residue may need two.
         modulus=modulus_of(p) if x.dtype.name not in ("bool", "int8") else tl.constexpr(None),
         LIMBS=limbs,
+        # Triton would stage unaligned loads across shared memory's banks.
+        STAGES=3 if is_wide(view(x, rows, terms)) else 1,
     )
     return packing, planes, notes, shares

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from ....problem import Product
 from ..launch import Launch
-from .pack import BLOCK, LOW_SCALE, PEAKED, SCALE, Packed, note, unscaled
+from .slices import BLOCK, LOW_SCALE, PEAKED, SCALE, Packed, note, unscaled
 from .tiles import (
     Factors,
     View,

@@ -19,7 +19,6 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from ....problem import Product
 from ..launch import Launch, TileMap
 from .layouts import indices
-from .pack import BLOCK, LOW_SCALE, PEAKED, Packed, note, width
 from .pipeline import SHORT_SPAN, store_tile
 from .ring import (
     ALONG_ROWS,
@@ -32,6 +31,7 @@ from .ring import (
     release_previous,
     sum_stages,
 )
+from .slices import BLOCK, LOW_SCALE, PEAKED, Packed, note, width
 from .tiles import Factors, View, batch_offset, count_tiles, factors_of, is_wide, locate_tile, view
 
 RING_BYTES = 224 << 10

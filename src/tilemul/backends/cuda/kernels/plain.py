@@ -16,11 +16,11 @@ from triton.experimental.gluon import language as gl
 
 from ....layout import ceil_div
 from ....problem import Product
-from ..gpu import Gpu
+from ..gpu import CYCLE_SECONDS, Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .complexes import in_real_parts, write_complex
-from .costs import memory_seconds, overlapped, plain_rate, segment_counts
-from .layouts import blocked, indices
+from .costs import CACHE_SPEED, element_bytes, overlapped, plain_rate, segment_counts, touched_bytes
+from .layouts import LANES, blocked, indices
 from .modular import BY_A_WORD, Modulus, modulus_of, product_of_sizes, reduced, residue
 from .tiles import (
     Factors,
@@ -35,6 +35,7 @@ from .tiles import (
     sum_across,
     write_result,
 )
+from .words import LINE
 
 _LONGEST = 1 << 29  # terms whose words can be summed
 
@@ -198,25 +199,34 @@ def launches(t: Tiling, p: Product, scratch: Scratch) -> list[Launch]:
     return [Launch.of(complex_product, programs, IS_COMPLEX=kinds, **common)]
 
 
+def _term_cycles(t: Tiling, p: Product, gpu: Gpu) -> float:
+    """For a warp. Most go on loads, by the cache lines that its lanes read from."""
+    parts, cycles = 1 + (p.c.dtype.kind == "c"), 15 if p.modulus else 3.0
+    cycles += LANES / plain_rate(in_real_parts(p), gpu) / CYCLE_SECONDS * parts
+    for x, lines in ((p.a, min(p.m, ceil_div(LANES, p.n))), (p.b.T, min(p.n, LANES))):
+        along_k = abs(x.column) <= abs(x.row) or not x.row
+        if p.m * p.n < LANES and x.batch[-1]:  # a warp spans several matrices
+            lines *= LANES // (p.m * p.n)
+        apart = ceil_div(lines, t.sharers) if along_k else min(t.sharers, LANES)
+        pitch = max(abs(x.row), abs(x.column)) if x.row else abs(x.batch[-1])
+        cycles += 0.8 * apart * min(1, pitch * x.dtype.itemsize / LINE)
+    return cycles * parts
+
+
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    """These costs are guesses. Real kernels with measured ones keep what is close."""
-    doubt = 0 if p.modulus or p.c.dtype.kind == "c" else LAUNCH_SECONDS
-    # In multiply-adds: one term, and finding and storing one result.
-    term, result = (60, 400) if p.modulus else (16, 150)
-    rate = gpu.fma_rate if p.modulus else plain_rate(in_real_parts(p), gpu)
-    large = p.a if p.m >= p.n else p.b.T
-    along_k = abs(large.column) <= abs(large.row) or not large.row
     for t in TILINGS:
         step, count = t.shape
-        # Lanes that read across memory use a part of each sector, unless the lines are short.
-        share = 0.7 if along_k == (t.sharers > 1) or p.k <= 16 else 0.2
-        share *= min(1, p.a.dtype.itemsize / 4) ** 0.5  # each load is of one element
         programs = ceil_div(p.matrices * p.m * p.n, count)
+        lines = min(p.m, ceil_div(count, p.n)), min(p.n, count)
+        each_term = lines[0] * element_bytes(p.a) + lines[1] * element_bytes(p.b)
+        moved = max(touched_bytes(p) / 0.8, programs * each_term * p.k / CACHE_SPEED)
         for wanted in segment_counts(p, programs, [8 * gpu.processors], shortest=max(256, step)):
             segments = max(wanted, ceil_div(p.k, _LONGEST))
             steps = ceil_div(ceil_div(p.k, segments), step)
             turns = ceil_div(programs * segments, gpu.processors)
-            arithmetic = turns * 128 * (steps * t.own * term + result) / rate
-            waiting = ceil_div(turns, 8) * (steps + 2) * 0.6e-6
-            seconds = overlapped(arithmetic, waiting, memory_seconds(p, gpu) / share)
-            yield Route(LAUNCH_SECONDS + doubt + seconds, partial(launches, t), segments)
+            cycles = 4 * (steps * t.own * _term_cycles(t, p, gpu) + (100 if p.modulus else 30))
+            waiting = ceil_div(turns, 8) * (steps + 2) * 0.4e-6
+            busy = turns * cycles * CYCLE_SECONDS
+            seconds = overlapped(busy, waiting, moved / gpu.bytes_per_second)
+            # Where it is close, the others have the more accurate estimates.
+            yield Route(1.5 * LAUNCH_SECONDS + 1.1 * seconds, partial(launches, t), segments)

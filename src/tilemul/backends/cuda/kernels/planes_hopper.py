@@ -256,9 +256,6 @@ def launches(
     return found
 
 
-UNALIGNED_STRIP = [64]
-
-
 def _launch(
     p: Product,
     a: Planes,
@@ -280,7 +277,7 @@ def _launch(
     strip = min(columns, _STRIP_BYTES // turned.itemsize)
     stored = blocked((SHARE.value, strip), (1, ALIGNMENT // p.c.dtype.itemsize), (1, 0))
     if not is_wide(c):
-        strip, stored = min(strip, UNALIGNED_STRIP[0] if p.c.column == 1 else 32), ALONG_ROWS.value
+        strip, stored = min(strip, 128 if p.c.column == 1 else 32), ALONG_ROWS.value
     work = Work(
         p.batch,
         tiles,

@@ -21,13 +21,17 @@ from .tiles import (
     Factors,
     Segments,
     View,
+    accumulator,
     addresses,
     biased,
     count_tiles,
     depth_of,
+    input_views,
+    is_wide,
     locate_tile,
     matrix_start,
     product_arguments,
+    view,
     write_result,
 )
 
@@ -116,8 +120,11 @@ def launches(step: int, p: Product, scratch: Scratch) -> list[Launch]:
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    pace = Pace(0.5, 0.6, 3, 0.5e-6)
+    share = {"float32": 0.5, "float64": 0.35}.get(accumulator(p).name, 0.95)
+    turned = sum(x.row_major.value for x in input_views(p))
+    stores = 128 / (min(4, 16 // p.c.dtype.itemsize) if is_wide(view(p.c, p.m, p.n)) else 1)
+    resident = 3 if accumulator(p).itemsize == 4 else 2
     for step in STEPS:
-        yield from tiled_routes(
-            p, gpu, partial(launches, step), (SIDE.value, SIDE.value, step), pace
-        )
+        pace = Pace(share, 0.62, resident, 0.5e-6, 20 + 3.5 * turned * step, 40 + 7 * stores)
+        tile = (SIDE.value, SIDE.value, step)
+        yield from tiled_routes(p, gpu, partial(launches, step), tile, pace)

@@ -8,15 +8,19 @@ from ....problem import Product
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from . import guard, pack, pipeline, pipeline_hopper
-from .costs import overlapped, segment_counts
-from .pack import Packed
+from .costs import memory_seconds, overlapped, segment_counts
+from .slices import LONGEST, Packed
 from .tiles import count_tiles, is_wide, view
 
 Multiplier = Callable[[Product, Packed, Packed, int], Launch]
 
 
 def launches(
-    multiply: Multiplier, groupings: pack.Groupings, gpu: Gpu, p: Product, scratch: Scratch
+    multiply: Multiplier,
+    groupings: tuple[pack.Grouping, ...],
+    gpu: Gpu,
+    p: Product,
+    scratch: Scratch,
 ) -> list[Launch]:
     packing, a, b = pack.launch(p, _slices(p), groupings, scratch)
     return [packing, multiply(p, a, b, _slices(p)), guard.launch(p, a, b, gpu)]
@@ -27,7 +31,7 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
         yield from portable_routes(p, gpu)
         return
     columns = 256 // _slices(p)  # as many as the registers hold
-    for rows, efficiency in ((128, 0.75), (64, 0.7)):
+    for rows, efficiency in ((128, 0.87), (64, 0.8)):
         multiply = partial(
             pipeline_hopper.launch, rows=rows, columns=columns, processors=gpu.processors
         )
@@ -48,16 +52,16 @@ def _routes(
     if not p.c.dtype == p.sum_dtype == "float32" or p.precision == "ieee":
         return
     products = 2 * _slices(p) - 1
-    storing = 128 if is_wide(view(p.c, p.m, p.n)) else 320  # a tile, in terms of its sum
+    storing = 160 if is_wide(view(p.c, p.m, p.n)) else 360  # a tile, in terms of its sum
     tiles = count_tiles(p, rows, columns)
     for count in segment_counts(p, tiles, [gpu.processors], shortest=512):
-        segments = max(count, ceil_div(p.k, pack.LONGEST.value))
+        segments = max(count, ceil_div(p.k, LONGEST.value))
         turns = ceil_div(tiles * segments, gpu.processors)
         depth = ceil_div(p.k, segments)
         work = (
             turns * rows * columns * products * (depth + storing) / (efficiency * gpu.tensor_rate)
         )
         seconds = 4 * LAUNCH_SECONDS + pack.seconds(p, segments, gpu)
-        seconds += overlapped(work, p.result_bytes / gpu.bytes_per_second)
+        seconds += overlapped(work, memory_seconds(p, gpu) / 0.85)
         run = partial(launches, multiply, pack.groupings(p, segments), gpu)
         yield Route(seconds, run, segments, applies_factors=False)

@@ -177,16 +177,21 @@ class Tiling(NamedTuple):
         return (*(own * lanes * warps for own, lanes, warps in sizes), self.terms)
 
 
+def _is_wide_along_k(views: tuple[View, View]) -> bool:
+    return all(x.row_major.value and is_wide(x) for x in views)
+
+
 def launches(t: Tiling, transposed: bool, p: Product, scratch: Scratch) -> list[Launch]:
     p = p.T if transposed else p
     a, b = input_views(p)
     pitch, covered = 1, p  # stores that straddle cache lines cost a fifth of the speed
-    if t.shape[2] == 1 and p.c.column == 1 and p.m >= 1024 and not is_wide(view(p.c, p.m, p.n)):
+    has_many_rows = p.m >= min(1024, 2 * t.shape[0] * LINE // p.c.dtype.itemsize)
+    if t.shape[2] == 1 and p.c.column == 1 and has_many_rows and not is_wide(view(p.c, p.m, p.n)):
         pitch = LINE // p.c.dtype.itemsize
         covered = replace(p, m=round_up(p.m, t.shape[0] * pitch), n=p.n + pitch - 1)
     width = ALIGNMENT // max(p.a.dtype.itemsize, p.b.dtype.itemsize)
     # Neighbouring terms allow wide loads along k, but scatter the lanes over any other operand.
-    along_k = all(x.row_major.value and is_wide(x) for x in (a, b))
+    along_k = _is_wide_along_k((a, b))
     run = min(t.terms, width) if along_k else t.terms if t.lanes[2] == 1 else 1
     columns = t.own[1]
     if t.lanes[1] > 1:  # unaligned, lanes take single columns in turn, so that they stay together
@@ -253,6 +258,31 @@ def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
     yield Tiling((rows, width), lanes, warps, terms, resident), share
 
 
+def _pace(t: Tiling, share: float, p: Product, gpu: Gpu) -> Pace:
+    """Cycles are first counted for one warp."""
+    views, warps, words = input_views(p), math.prod(t.warps), accumulator(p).itemsize // 4
+    loading = 0.0
+    for x, own, lanes in zip(views, t.own, t.lanes, strict=False):
+        size, along_k = x.start.dtype.itemsize, x.row_major.value
+        widens = is_wide(x) and (not along_k or t.lanes[2] == 1 or _is_wide_along_k(views))
+        width = min(ALIGNMENT // size, t.terms if along_k else own) if widens else 1
+        pitch = x.row if along_k else x.column
+        lines = LANES * abs(getattr(pitch, "value", pitch)) * size / LINE
+        apart = min(lanes if along_k else t.lanes[2], max(lines, 1))  # cache lines for one load
+        loading += own * t.terms / width * (1.7 + 0.55 * apart)
+    sums, sharers = math.prod(t.own), t.lanes[2]
+    adding = 0.7 * math.log2(sharers) + 58 * (t.warps[2] > 1) / sharers
+    if t.shape[2] > 2 and p.sum_dtype.kind == "f":
+        adding *= max(1, gpu.float64_slowdown / 8)
+    stores = sums / (min(t.own[1], 4) if is_wide(view(p.c, p.m, p.n)) else 1)
+    finishing = 10 + sums * words * adding + stores * (1.5 if p.c.column == 1 else 4.5)
+    is_held = t.shape[2] > 1 or p.k > t.terms  # else each sum is stored as soon as it is known
+    registers = (sums * is_held + sum(t.own) * t.terms) * words
+    resident = t.resident or max(1, min(16, int(2048 / ((1.3 * registers + 16) * warps))))
+    step_seconds = 0.6e-6 + 0.1e-6 * t.terms * (sharers == 1)
+    return Pace(0.95, share, resident, step_seconds, warps * loading, warps * finishing)
+
+
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     for transposed, q in ((False, p), (True, p.T)):
         a, b = input_views(q)
@@ -265,10 +295,5 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
             found += _along_n(q)
         for t, share in found:
             rows, columns, sharers, terms = t.shape
-            # A sum across lanes costs about as much as four more steps.
-            arithmetic = 0.5 * q.k / (q.k + 4 * (t.lanes[2] > 1) * sharers * terms)
-            registers = (math.prod(t.own) + sum(t.own) * terms) * accumulator(q).itemsize // 4
-            resident = max(1, min(8, int(2048 / ((1.3 * registers + 16) * math.prod(t.warps)))))
-            pace = Pace(arithmetic, share, t.resident or resident, 0.7e-6)
-            tile = (rows, columns, sharers * terms)
+            tile, pace = (rows, columns, sharers * terms), _pace(t, share, q, gpu)
             yield from tiled_routes(q, gpu, partial(launches, t, transposed), tile, pace)

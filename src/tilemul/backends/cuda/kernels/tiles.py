@@ -205,15 +205,16 @@ def tile_at(
 
 
 @triton.jit
-def along_memory(where: tl.tensor, x: View, TURNED: tl.constexpr = False) -> tl.tensor:
+def along_memory(start: tl.tensor, x: View, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
     """A tile's addresses, so marked that Triton lays its lanes along x's shorter stride.
 
     By itself it does so only for a stride of 1. No load widens unless `view` allows it too.
     """
-    if x.row_major != TURNED:
-        return tl.max_contiguous(where, [1, where.shape[1]])
+    where = start + rows.to(tl.int64) * x.row + columns.to(tl.int64) * x.column
+    if x.row_major:
+        return tl.max_contiguous(where, [columns.shape[0], columns.shape[1]])
     else:
-        return tl.max_contiguous(where, [where.shape[0], 1])
+        return tl.max_contiguous(where, [rows.shape[0], rows.shape[1]])
 
 
 @triton.jit

@@ -22,7 +22,7 @@ from ....layout import ALIGNMENT, ceil_div
 from ....problem import Operand, Product
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
-from .costs import memory_seconds, overlapped, plain_rate
+from .costs import overlapped, plain_rate, touched_bytes
 from .layouts import LANES, blocked, indices, power_of_two, without
 from .tiles import (
     Factors,
@@ -239,6 +239,9 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
         return
     t, size = tiling(p), max(p.a.dtype.itemsize, p.b.dtype.itemsize)
     steps = t.turns * t.strips * t.width * p.k  # all unrolled, in each thread
+    held = t.turns * p.k * t.width * accumulator(p).itemsize // 4  # registers, for b
+    if held >= 256 and size == 8:
+        return
     if steps > 1024 or max(t.rows, p.n) * p.k * t.groups * size > 2 * _MOST_STAGED:
         return
     # Shared memory serves a quarter as many reads as there could be multiply-adds, and rows that
@@ -246,9 +249,13 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     conflicts = max(1, math.gcd(p.k * size // 4, 32) * t.width // (4 * p.n))
     reads = t.turns * p.k * (t.strips * conflicts + t.width) * max(size / 4, 1)
     turns = ceil_div(_programs(t, p), gpu.processors)
-    arithmetic = turns * THREADS * (4 * reads + steps + 200) / gpu.fma_rate
+    if size == 1:  # which are slower to pick and to store
+        reads *= 1.5
+    arithmetic = turns * THREADS * (4 * reads + steps + 200) / gpu.fma_rate / 1.2
     arithmetic = max(arithmetic, turns * THREADS * steps / plain_rate(p, gpu))
     share = 0.75 if p.k > 8 and (p.k * t.width > 64 or size > 4) else 0.88  # b fills the registers
     # Its sizes are compiled in, so it must gain enough to be worth another variant.
-    seconds = 2 * LAUNCH_SECONDS + overlapped(memory_seconds(p, gpu) / share, arithmetic)
+    seconds = 2 * LAUNCH_SECONDS + overlapped(
+        touched_bytes(p) / share / gpu.bytes_per_second, arithmetic
+    )
     yield Route(seconds, partial(launches, t))

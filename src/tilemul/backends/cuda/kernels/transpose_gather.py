@@ -199,7 +199,7 @@ def _fewer(turns: int, each: int, box: Box) -> int:
     """For a box in which each thread has many words, or data that a few boxes hold."""
     boxes = ceil_div(box.length, box.sizes[box.long])
     return max(
-        1, min(turns, 4 * turns // each, power_of_two(boxes) if box.batch[-1] >= 1024 else turns)
+        1, min(turns, 2 * turns // each, power_of_two(boxes) if box.batch[-1] >= 1024 else turns)
     )
 
 

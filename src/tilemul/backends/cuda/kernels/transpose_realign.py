@@ -211,4 +211,6 @@ def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
             p.matrices * p.m * p.n / (launch.programs * tile[0] * tile[1] * max(4 // size, 1) ** 2)
         )
         seconds = memory_seconds(p, gpu) / min(0.9 if size >= 4 else 0.8, 1.1 * filled)
+        if size < 4:  # tiles at an edge store their elements one by one
+            seconds *= 1 + min(1, 4 // size * (tile[0] / p.m + tile[1] / p.n / 2))
         yield Route(1.2 * LAUNCH_SECONDS + seconds, partial(launches, tile))

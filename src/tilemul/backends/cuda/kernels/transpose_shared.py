@@ -177,12 +177,12 @@ def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
     size, aligned = p.c.dtype.itemsize, _is_aligned(p)
     tile = _fitted((TILES if aligned else UNALIGNED_TILES)[size], p)
     filled = p.m * p.n / (round_up(p.m, tile[0]) * round_up(p.n, tile[1]))
-    share = 0.95 if aligned else {1: 0.4, 2: 0.65}.get(size, 0.85)
+    share = 0.95 if aligned else {1: 0.5, 2: 0.7}.get(size, 0.85)
     seconds = memory_seconds(p, gpu) / (share * min(1, (2.5 if aligned else 1.5) * filled))
     yield Route(LAUNCH_SECONDS + seconds, partial(launches, tile))
 
 
 def swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
     size = p.c.dtype.itemsize
-    tile = _fitted(SWAP_TILES[size if _is_aligned(p) else max(size, 4)], p)
+    tile = _fitted(SWAP_TILES[size] if _is_aligned(p) or size > 4 else (64, 64, 4), p)
     yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9, partial(swap_launches, tile))

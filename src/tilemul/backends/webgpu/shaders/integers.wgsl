@@ -16,8 +16,8 @@ fn encoded(value: u32, width: u32) -> u32 {
 
 // No integer needs the care that subnormals.wgsl takes.
 
-fn marked(bits: u32, width: u32) -> u32 {
-    return bits;
+fn marked(x: vec4<u32>) -> vec4<u32> {
+    return x;
 }
 
 fn is_spoilt(sum: u32) -> bool {

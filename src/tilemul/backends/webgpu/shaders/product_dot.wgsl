@@ -23,6 +23,12 @@ fn team_total(own: Sum, thread: Thread) -> Sum {
     return sum;
 }
 
+fn with_terms(sums: vec4<Sum>, row: i32, column: i32, first: i32, count: i32) -> vec4<Sum> {
+    let left = a_quad(row + first * work.a.k, work.a.k, count);
+    let right = b_quad(column + first * work.b.k, work.b.k, count);
+    return multiply_add(marked(left), marked(right), sums);
+}
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group: vec3<u32>,
@@ -44,14 +50,11 @@ fn main(
     // Several loads must be under way at once to keep memory busy.
     for (; term + (QUADS - 1) * stride + 4 <= end; term += QUADS * stride) {
         for (var i = 0; i < QUADS; i++) { // unrolled
-            let k = term + i * stride;
-            let left = a_quad(row + k * work.a.k, work.a.k, 4);
-            sums = multiply_add(left, b_quad(column + k * work.b.k, work.b.k, 4), sums);
+            sums = with_terms(sums, row, column, term + i * stride, 4);
         }
     }
     for (; term < end; term += stride) {
-        let left = a_quad(row + term * work.a.k, work.a.k, end - term);
-        sums = multiply_add(left, b_quad(column + term * work.b.k, work.b.k, end - term), sums);
+        sums = with_terms(sums, row, column, term, end - term);
     }
 
     let sum = team_total((sums.x + sums.y) + (sums.z + sums.w), thread);

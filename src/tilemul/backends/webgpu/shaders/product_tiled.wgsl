@@ -77,7 +77,7 @@ fn share(load: Load, quads: array<vec4<Sum>, 4>) {
     if load.operand < 2 {
         for (var i = 0; i < 4; i++) { // unrolled
             let turned = vec4(quads[0][i], quads[1][i], quads[2][i], quads[3][i]);
-            let lines = select(quads[i], turned, load.along_k);
+            let lines = marked(select(quads[i], turned, load.along_k));
             tiles[spot(load.operand, u32(load.term + i), load.quad)] = lines;
         }
     }

@@ -7,7 +7,7 @@
 // Term `term` of four rows from `row` on, or zeros if there is no such term.
 fn terms_of(start: i32, row: i32, term: i32) -> vec4<Sum> {
     let at = start + row * work.a.m + term * work.a.k;
-    return a_quad(at, work.a.m, select(0, work.m - row, term < work.k));
+    return marked(a_quad(at, work.a.m, select(0, work.m - row, term < work.k)));
 }
 
 @compute @workgroup_size(THREADS)
@@ -25,7 +25,7 @@ fn main(
 
     var column: array<vec4<Sum>, QUADS>;
     for (var i = 0; i < QUADS; i++) { // unrolled
-        column[i] = b_quad(b_start + 4 * i * work.b.k, work.b.k, work.k - 4 * i);
+        column[i] = marked(b_quad(b_start + 4 * i * work.b.k, work.b.k, work.k - 4 * i));
     }
 
     // Every lane takes every turn, since a shuffle needs the lane that it reads from.
@@ -47,7 +47,7 @@ fn main(
             }
         } else {
             for (var term = 0; term < work.k; term++) {
-                let factor = vec4(b_term(b_load(b_start + term * work.b.k)));
+                let factor = marked(vec4(b_number(b_start + term * work.b.k)));
                 sums = multiply_add(terms_of(a_start, row, term), factor, sums);
             }
         }

@@ -6,10 +6,6 @@ fn a_number(at: i32) -> Sum {
     return decoded(a_load(at), A_BITS);
 }
 
-fn a_term(bits: u32) -> Sum {
-    return decoded(marked(bits, A_BITS), A_BITS);
-}
-
 // The numbers from `at` on, `step` apart. All but the first `count` are zero, whatever lies there.
 // With A_WIDE, the step is 1 and `at` is a multiple of 4.
 fn a_quad(at: i32, step: i32, count: i32) -> vec4<Sum> {
@@ -26,5 +22,8 @@ fn a_quad(at: i32, step: i32, count: i32) -> vec4<Sum> {
         }
         bits = select(vec4(0u), bits, vec4(0, 1, 2, 3) < vec4(count));
     }
-    return vec4(a_term(bits.x), a_term(bits.y), a_term(bits.z), a_term(bits.w));
+    return vec4(
+        decoded(bits.x, A_BITS), decoded(bits.y, A_BITS),
+        decoded(bits.z, A_BITS), decoded(bits.w, A_BITS),
+    );
 }

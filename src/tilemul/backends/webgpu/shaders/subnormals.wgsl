@@ -1,6 +1,6 @@
 // Subnormal float32 numbers, which GPUs take for zero in these shaders.
 //
-// With FLUSHES, one is read as NaN. A sum that comes out as NaN is then done again by one thread,
+// With FLUSHES, the shaders mark one as NaN. A sum that comes out as NaN is then done again by one thread,
 // with multiply-adds that move small numbers into the normal range by their bits.
 
 const SIGN = 0x80000000u;
@@ -15,8 +15,10 @@ fn is_subnormal(bits: u32) -> bool {
     return bits * 2 - 1 < 0xfffffe;
 }
 
-fn marked(bits: u32, width: u32) -> u32 {
-    return select(bits, 0x7fc00000u, FLUSHES && width == 32 && is_subnormal(bits));
+fn marked(x: vec4<f32>) -> vec4<f32> {
+    let bits = bitcast<vec4<u32>>(x);
+    let is_lost = vec4(FLUSHES) & (bits * 2 - 1 < vec4(0xfffffe));
+    return bitcast<vec4<f32>>(select(bits, bits | vec4(0x7f800000), is_lost));
 }
 
 fn is_spoilt(sum: f32) -> bool {

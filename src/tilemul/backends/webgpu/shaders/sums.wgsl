@@ -12,7 +12,7 @@ fn started(at: i32) -> Sum {
 
 // The same for the start of a sum that may be done again.
 fn marked_start(at: i32) -> Sum {
-    return bitcast<Sum>(marked(bitcast<u32>(started(at)), 32));
+    return marked(vec4(started(at))).x;
 }
 
 fn finish(at: i32, sum: Sum) {
