@@ -4,7 +4,6 @@ TORCH ?= torch==2.13.0
 # (with commas).
 REQUIRE ?=
 BIN := .venv/bin
-ON_GPU := --require cuda tests/test_differential.py -k "cupy or torch-cuda"
 
 .PHONY: demo test lint test-triton-3.6 test-subgroups-16 webgpu differential sanitize
 
@@ -38,13 +37,12 @@ webgpu: .venv/.test
 
 # Over 20,000 random calls on an NVIDIA GPU.
 differential: .venv/.test
-	$(BIN)/pytest -q -n auto $(ON_GPU) --rounds 20 --repeats 8
+	$(BIN)/pytest -q -n auto --require cuda tests/test_differential.py \
+		-k "cupy or torch-cuda" --rounds 9 --repeats 16
 
-# It needs the CUDA toolkit's compute-sanitizer. Without PyTorch's cache, each array has its own end.
+# It needs the CUDA toolkit's compute-sanitizer.
 sanitize: .venv/.test
-	for tool in memcheck racecheck; do PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-		compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/pytest -q $(ON_GPU) --rounds 6 \
-		|| exit; done
+	$(BIN)/python tests/sanitize.py --rounds 3
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -92,7 +92,7 @@ class DeviceArray:
 
     def __init__(self, host):
         self.host = host
-        self.dtype = host.dtype
+        self.dtype, self.ndim = host.dtype, host.ndim
 
     def swapaxes(self, *axes):
         return DeviceArray(self.host.swapaxes(*axes))

@@ -32,8 +32,8 @@ def test_complex_vectors(route, rng, layout, sizes):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("factors", [(1, 0), (-2, 3)])
-def test_half_types_with_aligned_sizes(route, rng, layout, factors):
-    check(route, rng, (2, 40, 32, 48), "float16", (layout,) * 3, factors)
+def test_half_types_are_padded(route, rng, layout, factors):
+    check(route, rng, (2, 41, 35, 44), "float16", (layout,) * 3, factors)
 
 
 def test_a_broadcast_operand_with_a_step(route, rng):

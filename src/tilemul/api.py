@@ -14,6 +14,7 @@ from .problem import Plan
 from .rules import PLAIN_MATMUL, Move, Multiply, Request
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_PLAIN_TRANSPOSE = Move("transpose")
 
 
 def _outside_graphs(function: _Function) -> _Function:
@@ -57,6 +58,8 @@ def matmul(
         request = _matmul(backend, kernel, precision, dtype, mod, batch_invariant)
     if out is None and not is_watched(a, b) and type(a) in DIRECT and type(b) in DIRECT:
         return calls.run_pair(request, a, b)
+    if out is None and type(a) is type(b) is Matrix:
+        return wrapped(calls.run_pair(request, a._array, b._array))
     return _run(request, (a, b), out)
 
 
@@ -136,7 +139,14 @@ def transpose(
 
     `out` may have any strides and may overlap `a`.
     """
-    return _run(Move("transpose", backend, kernel, conj), (a,), out)
+    request = _PLAIN_TRANSPOSE
+    if conj or not (backend is kernel is None):
+        request = Move("transpose", backend, kernel, conj)
+    if out is None and not is_watched(a, a) and type(a) in DIRECT:
+        return calls.run_one(request, a)
+    if out is None and type(a) is Matrix:
+        return wrapped(calls.run_one(request, a._array))
+    return _run(request, (a,), out)
 
 
 @_outside_graphs

@@ -58,6 +58,12 @@ def run_pair(request: Request, a: Any, b: Any) -> Any:
     return call.into_new((a, b), (a_address, b_address))
 
 
+def run_one(request: Request, a: Any) -> Any:
+    """The same for one input."""
+    a, address, signature = FRAMEWORKS[type(a)].describe(a)
+    return _prepare(request, False, signature).into_new((a,), (address,))
+
+
 def explain(request: Request, inputs: tuple[Any, ...], out: Any) -> Plan:
     call, _, addresses = _look_up(request, inputs, out)
     return call.plan(addresses)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,11 @@ class Matrix:
     def _hold(self, buffer: Any, layout: Layout, offset: int) -> None:
         self._buffer, self._layout, self._offset = buffer, layout, offset
         self._array = self._framework.view(buffer, layout, offset)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        """Of a result, which is its own buffer. Most are only passed on to the next call."""
+        return calls.inspect(self._buffer)[2]
 
     @property
     def _framework(self) -> Framework:
@@ -267,8 +272,11 @@ def as_vector(x: Any) -> Any:
 
 def wrapped(array: Any) -> Any:
     """A dense result as a Matrix, unless it is a vector."""
-    layout = calls.inspect(array)[2]
-    return array if len(layout.shape) < 2 else Matrix._over(array, layout, 0)
+    if array.ndim < 2:
+        return array
+    matrix = Matrix.__new__(Matrix)
+    matrix._buffer, matrix._array, matrix._offset = array, array, 0
+    return matrix
 
 
 def run(request: Request, inputs: tuple[Any, ...], out: Any, *factors: calls.Factors) -> Any:

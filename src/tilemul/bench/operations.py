@@ -55,6 +55,10 @@ class Operation(ABC):
         result = unwrapped(result)
         return self.arrays.xp.from_dlpack(result) if self.case.holder == "CuPy" else result
 
+    def wait(self, result: Any) -> None:
+        """Ends a turn of tilemul's calls."""
+        (resident if self.is_on_adapter else self.arrays).wait(result)
+
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender] | None:
         """Its own contenders, if it is not what the usual peers time: one call on a device."""
         return None

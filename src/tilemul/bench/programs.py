@@ -22,8 +22,9 @@ class TrainingStep(Operation):
         super().__init__(case, arrays, backend)
         if arrays.name != "torch":
             raise RuntimeError(f"{case} needs PyTorch and an NVIDIA GPU")
-        from ..torch import accelerate
+        from ..torch import switch
 
+        self.switch = switch
         torch = self.torch = arrays.xp
         torch.backends.cuda.matmul.allow_tf32 = False
         self.model = self._model(case.sizes[1]).to(dtype=arrays.dtype(case.dtype), **arrays.where)
@@ -32,12 +33,25 @@ class TrainingStep(Operation):
         weights = (12 * self.LAYERS * self.WIDTH + self.VOCABULARY) * self.WIDTH
         self.flops = 6 * weights * sequences * length  # without attention's, which stay PyTorch's
         self.bytes = 3 * sum(x.nbytes for x in self.model.parameters())
-        self.ours = partial(accelerate()(self._step), self.model)  # entering and leaving are timed
+        self.ours = partial(self._accelerated_step)
         exact = copy.deepcopy(self.model).double()
         self.exact = self._results(self._step(exact), exact)
 
     def kernel(self) -> str:
         return "accelerate"
+
+    def our_result(self) -> Any:
+        with self.switch.accelerate():
+            return self._step(self.model)
+
+    def wait(self, result: Any) -> None:
+        super().wait(result)
+        self.switch.disable()
+
+    def _accelerated_step(self) -> Any:
+        """A turn's steps are one loop, and the time of switching on and off counts once."""
+        self.switch.enable()
+        return self._step(self.model)
 
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
         if "torch" in peers:

@@ -54,8 +54,7 @@ def measure(
     error, is_right = work.check(work.our_result)
     if not is_right:
         raise RuntimeError(f"tilemul's result for {case} breaks the numerical contract")
-    wait = resident.wait if work.is_on_adapter else arrays.wait
-    contenders, errors = [Contender(OURS, work.ours, wait)], {OURS: error}
+    contenders, errors = [Contender(OURS, work.ours, work.wait)], {OURS: error}
     if (rivals := work.rivals(peers)) is not None:
         contenders += rivals
     elif not case.mod:  # which no peer has

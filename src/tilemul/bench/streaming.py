@@ -70,9 +70,11 @@ class Capped(FromHost):
         """Its two limits: the product with all on the GPU, and its uploads from pinned memory."""
         plan = self._plan()
         if isinstance(plan, HostPlan):
-            a, b, c = (Matrix(x, backend="cuda") for x in (*self.operands, self.out))
-            resident = partial(api.matmul, a, b, out=c, **self.options)
-            yield Contender("resident", resident, lambda result: result[..., 0, 0])
+            a, b = self.a, self.b
+            if not self.arrays.on_gpu:
+                a, b = (Matrix(x, backend="cuda") for x in (a, b))
+            resident = partial(api.matmul, a, b, **self.options)
+            yield Contender("resident", resident, lambda result: float(result[0, 0]))
             yield Contender("link", partial(_upload, plan.choice.moved_bytes - self.out.nbytes), id)
 
     def _plan(self) -> Any:

@@ -18,6 +18,10 @@ class DriverArray(NamedTuple):
     address: int
     layout: Layout
 
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
     def swapaxes(self, *last_two: int) -> "DriverArray":
         return self._replace(layout=self.layout.T)
 

@@ -26,6 +26,10 @@ class AdapterArray(NamedTuple):
     def dtype(self) -> DType:
         return self.layout.dtype
 
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
     def swapaxes(self, *last_two: int) -> "AdapterArray":
         return self._replace(layout=self.layout.T)
 

@@ -47,6 +47,7 @@ class Cublas:
             return found
 
         self.lock, self.handle = threading.Lock(), c_void_p()
+        self.settings: tuple[int, ...] = ()  # the handle's, which calls in a loop tend to repeat
         # It allocates, which would spoil a graph that is being captured.
         relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         before = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed))
@@ -106,7 +107,10 @@ class BoundGemm:
     def enqueue(self) -> tuple[int]:
         library = self._library
         with library.lock:
-            library.set_mode(library.handle, self._mode)
-            library.set_stream(library.handle, self._stream)
-            library.set_workspace(library.handle, self._workspace, Gemm.WORKSPACE_BYTES)
+            if library.settings != (settings := (self._mode, self._stream, self._workspace)):
+                library.settings = ()
+                library.set_mode(library.handle, self._mode)
+                library.set_stream(library.handle, self._stream)
+                library.set_workspace(library.handle, self._workspace, Gemm.WORKSPACE_BYTES)
+                library.settings = settings
             return (self._gemm(library.handle, *self._arguments),)

@@ -1,19 +1,22 @@
 """Routes through cuBLAS. They win where it is at the hardware's limit and packing cannot pay.
 
-An array that it cannot read, or would read slowly, is first copied into aligned rows.
+An array that it cannot read, or would read slowly, is first copied into aligned rows. Odd sizes
+slow it down too, so where all three arrays are copied, they are padded.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from ...layout import ALIGNMENT, ceil_div, round_up, row_bytes
-from ...problem import Operand, Product
+from ...layout import ALIGNMENT, Shape, ceil_div, round_up, row_bytes, stored_shape
+from ...problem import Operand, Product, Slot
 from . import plan_moves
 from .gpu import Gpu
+from .kernels import plain
 from .kernels.costs import memory_seconds, overlapped
 from .kernels.fma import takes_halves
 from .kernels.tiles import count_tiles, is_wide, view
@@ -38,9 +41,9 @@ class Pace(NamedTuple):
 _PACES = {
     "float16": Pace(0.97, 0.85, 64, 64),
     "bfloat16": Pace(0.97, 0.85, 64, 64),
-    "float32": Pace(0.88, 0.55, 32, 24),
-    "float64": Pace(2.2, 0.73, 32, 48),
-    "complex64": Pace(0.88 / 4, 0.45, 32, 8),
+    "float32": Pace(0.88, 0.6, 32, 16),
+    "float64": Pace(2.2, 0.85, 32, 32),
+    "complex64": Pace(0.88 / 4, 0.65, 32, 4),
     "complex128": Pace(2.2 / 4, 0.8, 16, 48),
 }
 
@@ -51,20 +54,21 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     p = _with_strides(p)
     unreadable = [not _is_readable(*x) for x in _arrays(p)]
     unreadable[2] |= p.c.column != 1
-    slow = [a or not _is_aligned(x) for a, (x, _, _) in zip(unreadable, _arrays(p), strict=True)]
+    slow = [a or not _is_aligned(*x) for a, x in zip(unreadable, _arrays(p), strict=True)]
+    if any(slow) and _padded(p) != p:
+        slow = [True] * 3
     for copied in dict.fromkeys(map(tuple, (unreadable, slow))):
         steps, copying = _steps(copied, gpu, p, Scratch())
         (gemm,) = (step for step in steps if isinstance(step, Gemm))
-        # With float32 partial sums, it can be 20 times slower for any other layout of halves.
-        arrays = ((gemm.a, p.m, p.k), (gemm.b, p.k, p.n), (gemm.c, p.m, p.n))
-        if takes_halves(p) and not all(is_wide(view(*x)) for x in arrays):
-            continue
-        seconds = 3 * LAUNCH_SECONDS + copying + _seconds(p, gemm, gpu)
-        launches = partial(_launches, copied, gpu)
-        yield Route(seconds, launches, applies_factors=False, in_panels=False)
+        is_aligned = all(_is_aligned(*x) for x in _arrays(gemm))
+        # With float32 partial sums, it can be 20 times slower for unaligned halves.
+        if is_aligned or not takes_halves(p):
+            seconds = 4 * LAUNCH_SECONDS + copying + _seconds(p, is_aligned, gpu)
+            launches = partial(_launches, copied, gpu)
+            yield Route(seconds, launches, applies_factors=False, in_panels=False)
 
 
-def _arrays(p: Product) -> tuple[tuple[Operand, int, int], ...]:
+def _arrays(p: Product | Gemm) -> tuple[tuple[Operand, int, int], ...]:
     return (p.a, p.m, p.k), (p.b, p.k, p.n), (p.c, p.m, p.n)
 
 
@@ -75,7 +79,7 @@ def _takes(p: Product) -> bool:
     if not (p.a.dtype == p.b.dtype == p.c.dtype and p.c.dtype.name in _PACES):
         return False
     if takes_halves(p):
-        return min(sizes) >= 32 and p.k <= _LONGEST_HALVES
+        return min(sizes) >= 16 and 32 <= p.k <= _LONGEST_HALVES
     return p.c.dtype == p.sum_dtype and (min(sizes) > 1 or p.c.dtype.kind == "c")
 
 
@@ -96,20 +100,24 @@ def _is_readable(x: Operand, rows: int, columns: int) -> bool:
     return (by_rows or by_columns) and max(x.row, x.column) <= _LARGEST and x.batch[0] >= 0
 
 
-def _is_aligned(x: Operand) -> bool:
+def _is_aligned(x: Operand, rows: int, columns: int) -> bool:
     """Or complex, which cuBLAS reads as fast either way."""
-    steps = (max(x.row, x.column) * x.dtype.itemsize, x.batch[0] * x.dtype.itemsize, x.offset)
-    return x.dtype.kind == "c" or (x.aligned and not any(step % ALIGNMENT for step in steps))
+    return x.dtype.kind == "c" or is_wide(view(x, rows, columns))
 
 
-def _seconds(p: Product, gemm: Gemm, gpu: Gpu) -> float:
+def _padded(p: Product) -> Product:
+    width = 1 if p.c.dtype.kind == "c" else ALIGNMENT // p.a.dtype.itemsize
+    return replace(p, m=round_up(p.m, width), k=round_up(p.k, width), n=round_up(p.n, width))
+
+
+def _seconds(p: Product, is_aligned: bool, gpu: Gpu) -> float:
     if min(p.m, p.n) == 1:
         return memory_seconds(p, gpu) / 0.8
     share, memory, tile, fixed_terms = _PACES[p.c.dtype.name]
     rate = share * (gpu.tensor_rate if takes_halves(p) else gpu.fma_rate)
     if p.c.dtype.name in ("float64", "complex128"):
         rate /= gpu.float64_slowdown
-    if not all(map(_is_aligned, (gemm.a, gemm.b, gemm.c))):
+    if not is_aligned:
         rate *= _UNALIGNED_SHARE
     terms = p.matrices * round_up(p.m, tile) * round_up(p.n, tile) * (p.k + fixed_terms)
     busy = 1.0
@@ -127,22 +135,28 @@ def _steps(
     copied: tuple[bool, ...], gpu: Gpu, p: Product, scratch: Scratch
 ) -> tuple[list[Step], float]:
     """With the time that the copies take."""
-    arrays, copies = [], []
-    for (x, rows, columns), is_copied, is_result in zip(_arrays(p), copied, (0, 0, 1), strict=True):
-        room = x
-        if is_copied:
-            is_turned = not is_result and 0 < abs(x.row) < abs(x.column)
-            lines, length = (columns, rows) if is_turned else (rows, columns)
-            pitch = row_bytes(max(length, 2), x.dtype.itemsize) // x.dtype.itemsize
-            room = plan_moves.room_for(x, p.batch, lines, length, scratch, pitch)
-            room = room.T if is_turned else room
-            ends = (room, x) if is_result else (x, room)
-            copies.append(plan_moves.copy(p.batch, rows, columns, *ends, gpu))
-        arrays.append(room)
-    workspace = scratch.take(Gemm.WORKSPACE_BYTES, np.dtype(np.uint8))
-    a, b, c = arrays
-    steps = [list(copy.launches) for copy in copies]
-    steps.insert(
-        sum(copied[:2]), [Gemm(p.matrices, p.m, p.n, p.k, a, b, c, p.sum_dtype, workspace)]
+    q = _padded(p) if all(copied) else p
+    a, b, c = (
+        _room_for(*x, p.batch, scratch) if is_copied else x[0]
+        for x, is_copied in zip(_arrays(q), copied, strict=True)
     )
-    return [step for part in steps for step in part], sum(copy.seconds for copy in copies)
+    moves = ((p.m, p.k, p.a, a), (p.k, p.n, p.b, b), (p.m, p.n, c, p.c))
+    copies = [plan_moves.copy(p.batch, *x, gpu) for x in compress(moves, copied)]
+    before = [step for copy in copies[: sum(copied[:2])] for step in copy.launches]
+    if q.k > p.k:  # the other padding reaches only results that are dropped
+        for x, lines in ((a, p.m), (b.T, p.n)):
+            zeros = replace(p, batch=stored_shape(p.batch, x.batch), m=lines, n=q.k - p.k, k=0)
+            zeros = replace(zeros, c=x.moved(p.k * x.column))
+            before += plain.launches(plain.TILINGS[0], zeros, scratch)
+    workspace = scratch.take(Gemm.WORKSPACE_BYTES, np.dtype(np.uint8))
+    gemm = Gemm(p.matrices, q.m, q.n, q.k, a, b, c, p.sum_dtype, workspace)
+    after = copies[-1].launches if copied[2] else []
+    return [*before, gemm, *after], sum(copy.seconds for copy in copies)
+
+
+def _room_for(x: Operand, rows: int, columns: int, batch: Shape, scratch: Scratch) -> Operand:
+    """An input keeps the way that it lies."""
+    if x.slot in (Slot.A, Slot.B) and 0 < abs(x.row) < abs(x.column):
+        return _room_for(x.T, columns, rows, batch, scratch).T
+    pitch = row_bytes(max(columns, 2), x.dtype.itemsize) // x.dtype.itemsize
+    return plan_moves.room_for(x, batch, rows, columns, scratch, pitch)

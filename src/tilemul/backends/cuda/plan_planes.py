@@ -78,8 +78,11 @@ def _routes(
     a_limbs, b_limbs = a.planes.limbs.value, b.planes.limbs.value
     block = planes.block_of(a.planes.start.dtype)
     storing = 0.028e-9 * p.c.dtype.itemsize if is_wide(view(p.c, p.m, p.n)) else 0.085e-9
+    fixed = 1.5e-6 if p.k < block and a_limbs == b_limbs == 1 else 0.5e-6  # zeros are filled in
     tiles = count_tiles(p, *scheme[0][:2])
-    for segments in segment_counts(p, tiles, [gpu.processors], shortest=512):
+    for segments in segment_counts(p, tiles, (gpu.processors, 2 * gpu.processors), shortest=512):
+        if scheme[0].columns > 128 and not planes_hopper.stays_inside(p, segments):
+            continue
         busy, moved, blocks = 0.0, p.result_bytes, ceil_div(ceil_div(p.k, segments), block)
         for rows, columns, shifts in scheme:
             pairs = sum(i + j in shifts for i in range(a_limbs) for j in range(b_limbs))
@@ -88,7 +91,7 @@ def _routes(
             count = count_tiles(p, rows, columns) * segments
             late = planes_hopper.left_over(count, columns, gpu.processors)
             turns = ceil_div(count - late, gpu.processors) + 0.5 * bool(late)
-            busy += turns * (pairs * blocks * step + 0.5e-6 + rows * columns * storing)
+            busy += turns * (pairs * blocks * step + fixed + rows * columns * storing)
             # Each pair reads its limbs from memory again, unless the running tiles' fit the cache.
             lines = min(rows, p.m) * a_limbs + min(columns, p.n) * b_limbs
             is_cached = min(count, gpu.processors) * lines * blocks * 128 < _CACHE_BYTES

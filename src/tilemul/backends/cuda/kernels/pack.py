@@ -19,7 +19,7 @@ from ....problem import Operand, Product
 from ..gpu import Gpu
 from ..launch import Launch, Scratch
 from .costs import read_bytes
-from .layouts import LANES, indices, wait_for_warps
+from .layouts import LANES, indices, power_of_two, wait_for_warps
 from .slices import (
     BLOCK,
     FIRST,
@@ -41,12 +41,14 @@ from .slices import (
     note,
     width,
 )
-from .tiles import Segments, View, addresses, depth_of, is_wide, matrix_start, segments_of, view
+from .tiles import Segments, View, addresses, depth_of, matrix_start, segments_of, view
 
 WARPS = 8
+OWN = gl.constexpr(16)  # terms for each thread and step
+RUN = gl.constexpr(8)  # of them are neighbours
 HEADROOM = gl.constexpr(2)  # binades by which later terms may exceed the first ones
 EXPONENT = gl.constexpr(0x7F800000)
-COUNTED = gl.constexpr(1 << 16)  # above a bit for each of a thread's terms in a step
+COUNTED = gl.constexpr(1 << OWN.value)  # above a bit for each of a thread's terms in a step
 NOT_FINITE = gl.constexpr(255)
 
 
@@ -59,16 +61,13 @@ class Job(NamedTuple):
     # The rest are compiled in.
     lines: Any
     sharers: Any
-    own: Any
-    run: Any
     layout: Any
-    stored: Any
 
 
 @gluon.jit
 def term_of(job: Job, sharer: gl.tensor, own: gl.tensor) -> gl.tensor:
     """Where in its line a sharer's term with this number lies."""
-    return (own // job.run * job.sharers + sharer) * job.run + own % job.run
+    return (own // RUN * job.sharers + sharer) * RUN + own % RUN
 
 
 @gluon.jit
@@ -79,8 +78,8 @@ def high_at(term: gl.tensor, SLICES: gl.constexpr) -> gl.tensor:
 @gluon.jit
 def read(x: View, job: Job, source: gl.tensor, done: gl.tensor, depth: gl.tensor) -> gl.tensor:
     """One step's terms. Past the end they are zero."""
-    first = indices(job.sharers, 1, job.layout) * job.run
-    later = term_of(job, 0, indices(job.own, 2, job.layout))
+    first = indices(job.sharers, 1, job.layout) * RUN
+    later = term_of(job, 0, indices(OWN, 2, job.layout))
     where = addresses(addresses(source, x, 0, done + first), x, 0, later)
     return gl.load(where, later < depth - done - first, 0)
 
@@ -94,10 +93,10 @@ def write(
     left: gl.tensor,
     SLICES: gl.constexpr,
 ) -> None:
-    own = indices(job.own, 2, job.stored)
-    run = (own // job.run * job.sharers + indices(job.sharers, 1, job.stored)) * job.run
-    where = target + high_at(run, SLICES) + own % job.run
-    gl.store(where, gl.convert_layout(values, job.stored), live & (run < left))
+    own = indices(OWN, 2, job.layout)
+    run = (own // RUN * job.sharers + indices(job.sharers, 1, job.layout)) * RUN
+    where = target + high_at(run, SLICES) + own % RUN
+    gl.store(where, values, live & (run < left))
 
 
 @gluon.jit
@@ -120,7 +119,7 @@ def pack_lines(
     program: gl.tensor, x: View, job: Job, segments: Segments, SLICES: gl.constexpr
 ) -> None:
     THREADS: gl.constexpr = gl.SliceLayout(2, job.layout)
-    STEP: gl.constexpr = job.sharers * job.own
+    STEP: gl.constexpr = job.sharers * OWN
     groups = gl.cdiv(x.rows, job.lines)
     index, first_line = program // groups, program % groups * job.lines
     depth, pitch = depth_of(x, segments, index), segments.depth * SLICES
@@ -129,12 +128,10 @@ def pack_lines(
     # Past the edge, the last line is read again.
     source = addresses(matrix_start(x, job.batch, index), x, gl.minimum(line, x.rows - 1), 0)
     source = source[:, None][:, :, None]
-    stored = first_line + indices(job.lines, 0, job.stored)
-    target = job.packed.planes + (index.to(gl.int64) * x.rows + stored) * pitch
-    sharer, own = (
-        gl.arange(0, job.sharers, gl.SliceLayout(0, THREADS))[None, :],
-        indices(job.own, 2, job.layout),
-    )
+    packed, start = job.packed, job.packed.planes + lines * pitch
+    target, stored = start[:, None][:, :, None], live[:, None][:, :, None]
+    sharer = gl.arange(0, job.sharers, gl.SliceLayout(0, THREADS))[None, :]
+    own = indices(OWN, 2, job.layout)
 
     ahead = read(x, job, source, 0, depth)
     ceiling = (gl.max(gl.max(magnitude_bits(ahead.to(gl.float32)), 2), 1) >> 23) + HEADROOM
@@ -151,17 +148,17 @@ def pack_lines(
             ahead = read(x, job, source, done + STEP, depth)
             scaled = value * up_first * up_second
             high, left = scaled.to(gl.float16), segments.depth - done
-            write(job, target + done * SLICES, high, stored < x.rows, left, SLICES)
+            write(job, target + done * SLICES, high, stored, left, SLICES)
             if SLICES == 2:
                 low = ((scaled - high.to(gl.float32)) * LOW_SCALE).to(gl.float16)
-                write(job, target + done * SLICES + BLOCK, low, stored < x.rows, left, SLICES)
+                write(job, target + done * SLICES + BLOCK, low, stored, left, SLICES)
 
             exponents = value.to(gl.int32, bitcast=True) & EXPONENT
             peaks = gl.maximum(peaks, gl.max(exponents + own, 2) + before)
             rivals = gl.maximum(rivals, gl.max(exponents - own, 2) + (POSITION - before))
             # A bit for each term that is not zero, and above those their count.
             marks = gl.sum(gl.where(value != 0, COUNTED + (1 << own), 0), 2)
-            present, absent = marks & COUNTED - 1, job.own - (marks >> 16)
+            present, absent = marks & COUNTED - 1, OWN - (marks >> OWN)
             lowest = before + exponent_of((present & -present).to(gl.float32))
             firsts = gl.where(present > 0, gl.minimum(firsts, lowest), firsts)
             lasts = gl.where(present > 0, before + exponent_of(present.to(gl.float32)), lasts)
@@ -171,24 +168,23 @@ def pack_lines(
             masses += gl.sum(size, 2)
 
         peak = gl.max(peaks & EXPONENT | term_of(job, sharer, peaks & POSITION), 1)
-        rival = ~rivals & POSITION
-        rival = ~gl.max(rivals & EXPONENT | POSITION - term_of(job, sharer, rival), 1) & POSITION
+        rivals = rivals & EXPONENT | POSITION - term_of(job, sharer, POSITION - (rivals & POSITION))
+        rival = POSITION - (gl.max(rivals, 1) & POSITION)
         first = gl.min(gl.where(lasts < 0, LONGEST, term_of(job, sharer, firsts)), 1)
         last = gl.max(gl.where(lasts < 0, -1, term_of(job, sharer, lasts)), 1)
         loss, mass, exponent = gl.sum(losses, 1), gl.sum(masses, 1), peak >> 23
+        too_large = (exponent > ceiling) & (exponent != NOT_FINITE)
         peak_power = (gl.minimum(exponent - scale, 254) << 23).to(gl.float32, bitcast=True)
         peaked = (mass < 48 * peak_power) & (last >= 0)
         # Tensor cores can cut 9.5u of the largest power of two off a sum, so none that is over a
         # third of its line may stay.
-        outweighs = live & (mass < 3 * peak_power) & (last >= 0)
+        outweighs = live & (mass < 3 * peak_power) & (last >= 0) & ~too_large
         largest = gl.minimum(peak & POSITION, last)  # among subnormals, the peak may be a zero
         has_rival = outweighs & (rival < largest) & (exponent > 0)
         wait_for_warps()  # other threads wrote these terms
-        packed, start = job.packed, job.packed.planes + lines * pitch
         gl.store(note(packed, LEFT_OUT, lines), leave_out(start, largest, outweighs, SLICES), live)
-        gl.store(
-            note(packed, LEFT_OUT + 1, lines), leave_out(start, rival, has_rival, SLICES), live
-        )
+        rival = leave_out(start, rival, has_rival, SLICES)
+        gl.store(note(packed, LEFT_OUT + 1, lines), rival, live)
         flagged = (loss > 0) | outweighs | (exponent == NOT_FINITE)
         gl.store(note(packed, PEAKED, lines), peaked.to(gl.int32), live)
         gl.store(note(packed, SCALE, lines), scale, live)
@@ -197,7 +193,6 @@ def pack_lines(
         gl.store(note(packed, LAST, lines), last, live)
         gl.store(note(packed, LOSS, lines), loss, live)
         gl.store(note(packed, FLAGGED, lines), flagged.to(gl.int32), live)
-        too_large = (exponent > ceiling) & (exponent != NOT_FINITE)
         ceiling = gl.where(too_large, exponent, ceiling)
         unsettled = gl.max(too_large.to(gl.int32))
         ahead = read(x, job, source, 0, depth * unsettled)
@@ -219,10 +214,7 @@ class Grouping(NamedTuple):
 
     lines: int  # for each program
     warp_lines: int
-    run: int
     is_across: bool  # whether neighbouring lines, and not terms, are neighbours in memory
-    own: int = 16
-    turned: bool = False
 
     @property
     def sharers(self) -> int:
@@ -232,22 +224,18 @@ class Grouping(NamedTuple):
 def groupings(p: Product, segments: int) -> tuple[Grouping, ...]:
     found = []
     for x, rows in ((p.a, p.m), (p.b.T, p.n)):
-        many = _lines(p, x, rows) * segments >= 4096  # enough programs, even with 32 lines each
-        if 0 < abs(x.row) < abs(x.column):
-            found.append(Grouping(32 if many else 16, 16, 8, True))
+        lines, is_short = _lines(p, x, rows) * segments, p.k <= 1024 * segments
+        if 0 < abs(x.row) < abs(x.column):  # longer runs of memory, as far as programs stay many
+            own = min(max(8, power_of_two(lines + 1) // 512), 64 if is_short else 32)
+            found.append(Grouping(own, 8, True))
         else:
-            lines = 32 if many and p.k <= 1024 * segments else 8
-            found.append(
-                Grouping(lines, lines // WARPS, 4 if is_wide(view(x, rows, p.k)) else 2, False)
-            )
+            own = 32 if is_short and lines >= 1024 else 8
+            found.append(Grouping(own, own // WARPS, False))
     return tuple(found)
 
 
 def _lines(p: Product, x: Operand, rows: int) -> int:
     return math.prod(stored_shape(p.batch, x.batch)) * rows
-
-
-REGISTERS = [80]
 
 
 def launch(
@@ -263,7 +251,7 @@ def launch(
         pack,
         a[1].programs + b[1].programs,
         warps=WARPS,
-        registers=REGISTERS[0],
+        registers=128,
         early=early[0],
         early_job=early[1],
         late=late[0],
@@ -284,10 +272,8 @@ def _job(p: Product, x: Operand, rows: int, slices: int, g: Grouping, scratch: S
     notes = scratch.take(lines * NOTES, np.dtype(np.int32))
     lanes, down = [g.warp_lines, LANES // g.warp_lines, 1], g.lines // g.warp_lines
     order = [2, 0, 1] if g.is_across else [2, 1, 0]
-    stored = layout = gl.BlockedLayout([1, 1, g.own], lanes, [down, WARPS // down, 1], order)
-    if g.turned:
-        stored = gl.BlockedLayout([1, 1, 8], [4, 8, 1], [8, 1, 1], [2, 1, 0])
-    compiled = map(gl.constexpr, (g.lines, g.sharers, g.own, g.run, layout, stored))
+    layout = gl.BlockedLayout([1, 1, OWN.value], lanes, [down, WARPS // down, 1], order)
+    compiled = map(gl.constexpr, (g.lines, g.sharers, layout))
     programs = math.prod(batch) * ceil_div(rows, g.lines)
     return Job(batch, Packed(planes, notes, lines, strides), programs, *compiled)
 
@@ -298,7 +284,7 @@ def seconds(p: Product, segments: int, gpu: Gpu) -> float:
     lives, moved = [], 0.0
     for x, rows, g in zip((p.a, p.b.T), (p.m, p.n), groupings(p, segments), strict=True):
         lines = _lines(p, x, rows) * segments
-        life = 3e-6 + 1.3e-6 * ceil_div(depth, g.sharers * g.own)
+        life = 3e-6 + 1.3e-6 * ceil_div(depth, g.sharers * OWN.value)
         lives.append((lines / rows * ceil_div(rows, g.lines) * life, life))
         moved += read_bytes(x, p.batch, rows, p.k) + 4 * lines * depth
     busy = sum(total for total, _ in lives) / (2 * gpu.processors)

@@ -208,9 +208,9 @@ def multiply_limbs_hopper(
     play_roles(multiply, fetch, work, a, b, c, ring, (a_map, b_map))
 
 
-def stays_inside(p: Product) -> bool:
+def stays_inside(p: Product, segments: int = 1) -> bool:
     if p.sum_dtype.kind == "f":
-        return p.k <= span_of(p) * block_of(p.a.dtype)
+        return p.k <= segments * span_of(p) * block_of(p.a.dtype)
     return accumulator(p).itemsize == 4
 
 
@@ -228,7 +228,7 @@ def _map(p: Product, x: Planes, lines: int) -> TileMap:
 def schemes(p: Product, a: Planes, b: Planes) -> Iterator[tuple[Pass, ...]]:
     """One of two passes applies no factors."""
     shifts = range(limbs.kept(p))
-    if stays_inside(p):
+    if stays_inside(p) or p.sum_dtype.kind == "f":  # in segments that are short enough
         yield (Pass(128, 256, shifts),)
     elif len(shifts) == p.c.dtype.itemsize == 8 <= a.limbs.value + b.limbs.value:
         yield Pass(128, 128, shifts[:4]), Pass(128, 256, shifts[4:])

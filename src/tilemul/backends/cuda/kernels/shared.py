@@ -12,6 +12,7 @@ from typing import Any
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+from ....layout import ALIGNMENT
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
@@ -122,7 +123,7 @@ def launches(step: int, p: Product, scratch: Scratch) -> list[Launch]:
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     share = {"float32": 0.5, "float64": 0.35}.get(accumulator(p).name, 0.95)
     turned = sum(x.row_major.value for x in input_views(p))
-    stores = 128 / (min(4, 16 // p.c.dtype.itemsize) if is_wide(view(p.c, p.m, p.n)) else 1)
+    stores = 128 / (min(4, ALIGNMENT // p.c.dtype.itemsize) if is_wide(view(p.c, p.m, p.n)) else 1)
     resident = 3 if accumulator(p).itemsize == 4 else 2
     for step in STEPS:
         pace = Pace(share, 0.62, resident, 0.5e-6, 20 + 3.5 * turned * step, 40 + 7 * stores)
