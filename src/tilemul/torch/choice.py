@@ -4,6 +4,7 @@ import warnings
 
 from .. import dtypes
 from ..backends import cuda
+from ..backends.cuda import plan as planner
 from ..backends.cuda.gpu import Gpu
 from ..layout import ALIGNMENT
 from ..problem import Product
@@ -28,14 +29,14 @@ def is_ours(p: Product, ordinal: int) -> bool:
     if not (narrow or _leaves_tensor_cores_idle(p)):
         return False  # without starting the planner, or importing Triton
     try:
-        device = cuda.device(ordinal)
-        plan = cuda.plan_on(device, p, None)
+        gpu = cuda.device(ordinal).gpu
+        plan = planner.plan(p, gpu)
     except TypeError:  # no kernel takes it
         return False
     except RuntimeError as error:
         warnings.warn(f"tilemul leaves cuda:{ordinal} to PyTorch: {error}", stacklevel=1)
         return False
-    is_faster = narrow or plan.seconds < _least_cublas_seconds(p, device.gpu)
+    is_faster = narrow or plan.seconds < _least_cublas_seconds(p, gpu)
     return is_faster and plan.kernel != "cublas"
 
 

@@ -229,7 +229,7 @@ def groupings(p: Product, segments: int) -> tuple[Grouping, ...]:
             own = min(max(8, power_of_two(lines + 1) // 512), 64 if is_short else 32)
             found.append(Grouping(own, 8, True))
         else:
-            own = 32 if is_short and lines >= 1024 else 8
+            own = 32 if is_short and lines >= 768 else 8
             found.append(Grouping(own, own // WARPS, False))
     return tuple(found)
 
@@ -281,11 +281,11 @@ def _job(p: Product, x: Operand, rows: int, slices: int, g: Grouping, scratch: S
 def seconds(p: Product, segments: int, gpu: Gpu) -> float:
     """A program packs whole lines, so with few lines their length sets the time."""
     depth = round_up(ceil_div(p.k, segments), BLOCK.value)
-    lives, moved = [], 0.0
+    moved = busy = longest = 0.0
     for x, rows, g in zip((p.a, p.b.T), (p.m, p.n), groupings(p, segments), strict=True):
-        lines = _lines(p, x, rows) * segments
-        life = 3e-6 + 1.3e-6 * ceil_div(depth, g.sharers * OWN.value)
-        lives.append((lines / rows * ceil_div(rows, g.lines) * life, life))
+        lines, steps = _lines(p, x, rows) * segments, ceil_div(depth, g.sharers * OWN.value)
+        programs = lines // rows * ceil_div(rows, g.lines)
         moved += read_bytes(x, p.batch, rows, p.k) + 4 * lines * depth
-    busy = sum(total for total, _ in lives) / (2 * gpu.processors)
-    return max(1.3 * moved / gpu.bytes_per_second, busy, *(life for _, life in lives))
+        busy += programs * (1.5e-6 + 0.8e-6 * steps) / gpu.processors
+        longest = max(longest, 2.5e-6 + 0.7e-6 * steps)
+    return max(1.55 * moved / gpu.bytes_per_second, busy, longest)
