@@ -131,7 +131,7 @@ def _options(cut: Cut, nests: Sequence[Shape], memory_bytes: int) -> Iterator[_O
         return
     downloads = cut.counts[-1] if cut.adds_on_host else 1
     results = downloads * math.prod(cut.counts[:-1])
-    result = dict.fromkeys((min(buffers, results), downloads) for buffers in (1, 2))
+    result = dict.fromkeys((min(buffers, results), downloads) for buffers in (2, 1))
     for loops in nests:
         for kept in itertools.product(*(_ways_to_keep(cut, x, loops) for x in inputs), result):
             buffers, trips = zip(*kept, strict=True)

@@ -5,12 +5,13 @@
     drain threads                                  device buffer -> pinned buffer -> host array
 
 A copy waits for the last launch that used its device buffer, and a launch for the last copies of
-its buffers. Jobs wait only for earlier ones and threads take them in order, so none waits forever.
+its buffers. Meanwhile, fill threads run ahead into their pinned buffers. Jobs wait only for earlier
+ones and threads take them in order, so none waits forever.
 """
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,7 @@ from ...scale.progress import tracked
 from ...scale.results import add_modular, apart_from, finish
 from ...scale.tiling import Place, Step
 from .host_plan import CAP_VARIABLE
-from .link import THREADS
+from .link import RECEIVERS, SENDERS
 
 if TYPE_CHECKING:
     from .runtime import Device
@@ -83,7 +84,7 @@ class _Run:
     def through(self) -> None:
         with ExitStack() as stack:
             stack.callback(self._release)
-            pools = [ThreadPoolExecutor(count, "tilemul") for count in (THREADS, 1, 1, THREADS)]
+            pools = [ThreadPoolExecutor(count, "tilemul") for count in (SENDERS, 1, 1, RECEIVERS)]
             for wait in (True, False):  # after an error, all stop before any is waited for
                 for pool in pools:
                     stack.callback(pool.shutdown, wait, cancel_futures=True)
@@ -108,7 +109,7 @@ class _Run:
                 before = self._launches[place.offset] + self._copies[place.offset]
                 self._copy(fill, before, self._upload, place, step)
         copies = [job for place in step.places for job in self._copies.pop(place.offset, ())]
-        launched = _after(copies, launch, self._launch, step)
+        launched = launch.submit(self._launch, copies, step)
         # Another thread waits for the kernels, so that the next launch can queue up behind them.
         done = [watch.submit(lambda: launched.result().wait())]
         for place in step.places:
@@ -123,23 +124,28 @@ class _Run:
         self,
         pool: Executor,
         before: list[Job],
-        move: Callable[[HostArray, Box, int, Step], None],
+        move: Callable[[list[Job], HostArray, Box, int, Step], None],
         place: Place,
         step: Step,
     ) -> list[Job]:
         host, start = self._hosts[place.array.slot], self._memory.address + place.offset
-        share = place.array.buffer_bytes(self._cut.tile) // THREADS
+        # Threads take turns to run Python, so chunks are as large as will keep them all at work.
+        share = place.array.buffer_bytes(self._cut.sizes) // SENDERS
         chunks = host.chunks(step.box, min(max(share, _LEAST_CHUNK_BYTES), self._link.buffer_bytes))
-        jobs = [_after(before, pool, move, host, x, start + offset, step) for offset, x in chunks]
+        jobs = [pool.submit(move, before, host, x, start + offset, step) for offset, x in chunks]
         self._copies[place.offset] = jobs
         return jobs
 
-    def _upload(self, host: HostArray, chunk: Box, address: int, step: Step) -> None:
+    def _upload(
+        self, before: list[Job], host: HostArray, chunk: Box, address: int, step: Step
+    ) -> None:
         with self._link.sending(address, shape_of(chunk), host.array.dtype) as dense:
             for here, there in host.pairs(chunk, dense):
                 there[...] = here
+            _wait_for(before)
 
-    def _launch(self, step: Step) -> "Mark":
+    def _launch(self, before: list[Job], step: Step) -> "Mark":
+        _wait_for(before)
         problem, start, factors = self._cut.problem, self._memory.address, self._factors
         if isinstance(problem, Product) and self._cut.cuts_sum:
             factors = (dtypes.as_factor("alpha", 1, problem.sum_dtype),) * 2
@@ -150,7 +156,10 @@ class _Run:
         return self._link.work.mark()
 
     @np.errstate(all="ignore")  # Inf and NaN are results like any other
-    def _download(self, host: HostArray, chunk: Box, address: int, step: Step) -> None:
+    def _download(
+        self, before: list[Job], host: HostArray, chunk: Box, address: int, step: Step
+    ) -> None:
+        _wait_for(before)
         problem = self._cut.problem
         with self._link.receiving(address, shape_of(chunk), host.array.dtype) as dense:
             for here, there in host.pairs(chunk, dense):
@@ -163,14 +172,7 @@ class _Run:
                     finish(problem, there, here, self._factors)
 
 
-def _after(
-    before: Iterable[Job], pool: Executor, function: Callable[..., Any], *arguments: Any
-) -> Job:
-    """A job that fails if one before it has failed."""
-
-    def job() -> Any:
-        for earlier in before:
-            earlier.result()
-        return function(*arguments)
-
-    return pool.submit(job)
+def _wait_for(jobs: list[Job]) -> None:
+    """Raises if one of them has failed."""
+    for job in jobs:
+        job.result()
