@@ -27,7 +27,8 @@ def run(job):
     others = [x for x in races if len(ROLE_BYTE.findall(x)) < max(1, x.count("Read access"))]
     is_quiet = re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout) or (races and not others)
     is_clean = done.returncode == 0 and bool(is_quiet)
-    print(tool, tests[-1], "clean" if is_clean else done.stdout[-5000:] + done.stderr)
+    verdict = f"clean, with {len(races)} reports on the role byte" if races else "clean"
+    print(tool, tests[-1], verdict if is_clean else done.stdout[-5000:] + done.stderr)
     return is_clean
 
 

@@ -153,6 +153,13 @@ def test_a_result_too_large_for_memory(place):
         tm.matmul(a, b, backend=place.backend)
 
 
+def test_a_result_too_large_is_refused_where_the_system_would_grant_it(monkeypatch):
+    column = np.ones((2**22, 1), np.float32)
+    monkeypatch.setattr(np, "empty", lambda *_: pytest.fail("it was allocated"))
+    with pytest.raises(MemoryError, match="no room on the host for 70,368,744,177,664 bytes"):
+        tm.matmul(column, column.T)
+
+
 @pytest.mark.parametrize("strides", [(0, 1), (1, 1), (2, 1)])
 def test_out_that_overlaps_itself(place, strides):
     a = place.put(np.ones((3, 3), np.float32))

@@ -5,6 +5,7 @@ such as `<!-- needs: cuda, torch -->` and one of those is missing.
 """
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +43,9 @@ def test_a_pages_code_runs(page, tmp_path):
         pytest.skip("every block needs something that is missing")
     (tmp_path / "page.py").write_text("\n".join(runnable))
     output_of(tmp_path / "page.py", tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_a_pages_tables_show_the_results(page):
+    current = runpy.run_path(ROOT / "docs" / "tables.py")["current"]
+    assert page.read_text() == current(page), "run docs/tables.py"

@@ -63,6 +63,8 @@ def test_a_new_size_rarely_needs_a_new_variant():
         (product(8001, 8001, 8001, "bfloat16"), "planes"),
         (product(4096, 4096, 4096, "int32"), "planes"),
         (product(4096, 4096, 4096, "complex64"), "split"),
+        (product(8001, 8001, 8001, "float64"), "cublas"),
+        (product(4096, 4096, 4096, "float16"), "cublas"),
         (product(4, 10, 9, "int64", batch=(10**5,), mod=2**31 - 19), "plain"),
         (product(1, 100, 1, batch=(10**6,)), "plain"),
         (transposition(16384, 16384), "shared"),
@@ -72,6 +74,10 @@ def test_a_new_size_rarely_needs_a_new_variant():
 )
 def test_each_kernel_gets_its_kind_of_work(problem, kernel):
     assert plan(problem).kernel == kernel
+
+
+def test_a_very_short_sum_is_not_split():
+    assert plan(product(8000, 5, 14000, "complex64")).kernel != "split"
 
 
 @settings(max_examples=300)

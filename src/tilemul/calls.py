@@ -4,6 +4,7 @@ All that follows from shapes, strides and types is worked out once and kept in a
 call costs a lookup, an allocation and its launches.
 """
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ import numpy as np
 from . import backends, dtypes, frameworks
 from .backends import cuda, webgpu
 from .frameworks import FRAMEWORKS, Framework, Signature
+from .frameworks.base import out_of_memory
 from .frameworks.webgpu import BUFFER_SPACING
 from .layout import Layout, overlaps_itself
 from .problem import Plan, Product, Slot
@@ -23,6 +25,12 @@ from .rules import Request
 
 Factors = tuple[Any, Any]  # alpha and beta
 NO_FACTORS = (1, 0)
+
+# A system that overcommits grants any allocation, and kills the process that fills it. Windows never
+# does. Twice the memory leaves room for swap.
+MOST_HOST_BYTES = math.inf
+if hasattr(os, "sysconf"):
+    MOST_HOST_BYTES = 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def run(request: Request, inputs: tuple[Any, ...], out: Any, factors: Factors = NO_FACTORS) -> Any:
@@ -141,6 +149,7 @@ class HostCall(Call):
     ) -> None:
         compact = [layout.compacted() for layout in inputs]
         super().__init__(request, framework, compact, out and out.compacted(), None)
+        self._is_too_large = self.problem.result_bytes > MOST_HOST_BYTES
 
     @cached_property
     def _route(self) -> tuple[backends.Backend, Plan]:
@@ -159,6 +168,8 @@ class HostCall(Call):
             backend.run_on_host(plan, views, out, factors)
 
     def into_new(self, arrays: Sequence[Any], addresses: Sequence[int]) -> Any:
+        if self._is_too_large:
+            raise out_of_memory(self.result.shape, self.result.dtype, None)
         out, _ = self.allocate()
         self.into((*arrays, out), addresses, NO_FACTORS)
         return out[()] if out.ndim == 0 else out  # NumPy gives a scalar for two vectors

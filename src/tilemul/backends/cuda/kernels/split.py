@@ -63,5 +63,7 @@ def _routes(
         )
         seconds = 4 * LAUNCH_SECONDS + pack.seconds(p, segments, gpu)
         seconds += overlapped(work, memory_seconds(p, gpu) / 0.85)
+        if depth <= 12:  # one term often outweighs so short a line, and the guard must add it
+            seconds += 6 * p.result_bytes / gpu.bytes_per_second
         run = partial(launches, multiply, pack.groupings(p, segments), gpu)
         yield Route(seconds, run, segments, applies_factors=False)
