@@ -12,7 +12,7 @@ from problems import GPUS, of_case, product, transposition
 
 import tilemul as tm
 from tilemul.bench import sweep
-from tilemul.bench.cases import SUITES
+from tilemul.bench.cases import SUITES, Case
 
 pytest.importorskip("triton")
 
@@ -108,6 +108,19 @@ def test_the_benchmarks_cases_keep_the_limit_in_every_type_and_layout(arch):
 )
 def test_a_large_batch_needs_no_scratch(sizes):
     assert plan(product(*sizes, batch=(10**6,))).scratch_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("sizes", "dtype", "layout"),
+    [
+        ((48, 48, 64), "float16", "b stepped"),
+        ((16, 9, 64), "float64", "a offset"),
+        ((24, 24, 1), "float16", "a broadcast, b padded"),
+    ],
+)
+def test_copies_of_small_matrices_do_not_grow_with_the_batch(sizes, dtype, layout):
+    problem = of_case(Case("matmul", sizes, dtype, 3 * 10**6, layout=layout))
+    assert plan(problem).scratch_bytes <= 64 << 20
 
 
 def test_a_short_sum_packs_in_panels():

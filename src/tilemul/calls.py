@@ -26,8 +26,8 @@ from .rules import Request
 Factors = tuple[Any, Any]  # alpha and beta
 NO_FACTORS = (1, 0)
 
-# A system that overcommits grants any allocation, and kills the process that fills it. Windows never
-# does. Twice the memory leaves room for swap.
+# A system that overcommits grants any allocation, and kills the process that fills it. Windows
+# never does. Twice the memory leaves room for swap.
 MOST_HOST_BYTES = math.inf
 if hasattr(os, "sysconf"):
     MOST_HOST_BYTES = 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

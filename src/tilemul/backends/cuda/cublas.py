@@ -1,6 +1,6 @@
 """cuBLAS, where it is installed, through a handle of our own that no framework's flags reach.
 
-It takes six functions, so they are called with ctypes: importing bindings takes far longer.
+It takes six functions, so they are called with ctypes, which saves a dependency.
 """
 
 import ctypes

@@ -30,9 +30,7 @@ _UNALIGNED_SHARE = 0.72
 class Pace(NamedTuple):
     """cuBLAS on an H200."""
 
-    arithmetic: (
-        float  # the share of the plain multiply-add rate, or of the tensor cores' for halves
-    )
+    arithmetic: float  # the share of the plain multiply-add rate; for halves, of the tensor cores'
     memory: float
     tile: int
     fixed_terms: int

@@ -85,6 +85,8 @@ def _staging_seconds(p: Product, route: Route, gpu: Gpu) -> float:
 def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:
     """The route's launches, and whether their scratch keeps to its budget."""
     scratch, budget = Scratch(), p.input_bytes * 3 // 2 + SPARE_BYTES
+    if p.sum_dtype.kind != "c" and max(p.k, min(p.m, p.n)) <= tiny.LARGEST:
+        budget = min(budget, 2 * SPARE_BYTES)  # for small matrices, however many there are
     work, last = p, []
     if staging.is_needed(p, route):
         work = staging.staged(p, route, scratch)

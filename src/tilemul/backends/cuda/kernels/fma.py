@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import triton
 import triton.language as tl
 
@@ -133,13 +132,7 @@ def _views(p: Product) -> tuple[tuple[View, int], ...]:
 
 def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
     (a, _), (b, _), (c, _) = _views(p)
-    term = (
-        np.dtype(np.int8)
-        if tile in BYTE_TILES
-        else p.a.dtype
-        if tile in HALF_TILES
-        else p.sum_dtype
-    )
+    term = p.a.dtype if tile in HALF_TILES else p.sum_dtype
     arguments: dict[str, Any] = {**product_arguments(p), "a": a, "b": b, "c": c}
     launch = Launch.of(
         fma_product,
@@ -147,7 +140,7 @@ def launches(tile: Tile, p: Product, scratch: Scratch) -> list[Launch]:
         warps=tile.warps,
         stages=tile.stages,
         **arguments,
-        TERM=element_type(term),
+        TERM=tl.int8 if tile in BYTE_TILES else element_type(term),
         ROWS=tile.rows,
         COLUMNS=tile.columns,
         STEP=tile.step,

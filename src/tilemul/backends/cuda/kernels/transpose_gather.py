@@ -197,10 +197,10 @@ def _staging(box: Box, a: Operand, turns: int) -> dict[str, Any] | None:
 
 def _fewer(turns: int, each: int, box: Box) -> int:
     """For a box in which each thread has many words, or data that a few boxes hold."""
-    boxes = ceil_div(box.length, box.sizes[box.long])
-    return max(
-        1, min(turns, 2 * turns // each, power_of_two(boxes) if box.batch[-1] >= 1024 else turns)
-    )
+    turns = max(1, min(turns, 2 * turns // each))
+    if box.batch[-1] >= 1024:  # else it is not worth another variant
+        turns = min(turns, power_of_two(ceil_div(box.length, box.sizes[box.long])))
+    return turns
 
 
 def launches(p: Copy, scratch: Scratch) -> list[Launch]:
