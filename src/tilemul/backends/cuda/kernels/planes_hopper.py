@@ -249,14 +249,14 @@ def launches(
     for own in scheme:
         tiles = count_tiles(p, own.rows, own.columns)
         late = left_over(tiles, own.columns, processors)
-        found.append(_launch(p, a, b, processors, own, tiles - late))
+        found.append(_of_pass(p, a, b, processors, own, tiles - late))
         if late:
             quarter = Pass(own.rows // 2, own.columns // 2, own.shifts)
-            found.append(_launch(p, a, b, processors, quarter, 4 * late, tiles - late))
+            found.append(_of_pass(p, a, b, processors, quarter, 4 * late, tiles - late))
     return found
 
 
-def _launch(
+def _of_pass(
     p: Product,
     a: Planes,
     b: Planes,
