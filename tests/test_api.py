@@ -154,9 +154,9 @@ def test_a_result_too_large_for_memory(place):
 
 
 def test_a_result_too_large_is_refused_where_the_system_would_grant_it(monkeypatch):
-    column = np.ones((2**22, 1), np.float32)
-    monkeypatch.setattr(np, "empty", lambda *_: pytest.fail("it was allocated"))
-    with pytest.raises(MemoryError, match="no room on the host for 70,368,744,177,664 bytes"):
+    column = np.ones((3 * 10**6, 1), np.float32)
+    monkeypatch.setattr("tilemul.frameworks.numpy.NumPy.allocator", lambda *_: pytest.fail)
+    with pytest.raises(MemoryError, match="no room on the host for 36,000,000,000,000 bytes"):
         tm.matmul(column, column.T)
 
 
