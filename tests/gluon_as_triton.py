@@ -14,7 +14,7 @@ from triton.experimental.gluon import language as gl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 SAME_IN_BOTH = """abs assume cast cdiv expand_dims gather join load max max_constancy max_contiguous
-maximum min minimum multiple_of num_programs program_id ravel split
+maximum min minimum multiple_of num_programs ravel split
 static_range store sum where"""
 
 
@@ -37,7 +37,10 @@ def allocate(dtype, shape, layout):
 
 
 def assembly(ptx, constraints, arguments, dtype, is_pure, pack):
-    """An addition, or a shuffle. Both kernels that shuffle have the lanes as their last axis."""
+    """A mark, an addition or a shuffle. Kernels that shuffle have the lanes as their last axis."""
+    if not arguments:
+        hopper.role.loads_for_both = "for both" in str(ptx)
+        return None
     bits, operand = arguments
     if str(ptx).startswith("add"):
         return bits + operand

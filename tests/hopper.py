@@ -31,12 +31,13 @@ def number(x):
 class Tiles:
     """Shared memory that the tensor memory accelerator fills."""
 
-    def __init__(self, data):
+    def __init__(self, data, other=None):
         self.data, self.shape = data, data.shape
+        self.other = other  # the same in the pair's other program
 
     def index(self, at):
         assert 0 <= number(at) < len(self.data)
-        return Tiles(self.data[number(at)])
+        return Tiles(*(x[number(at)] for x in (self.data, self.other) if x is not None))
 
     def permute(self, order):
         return Tiles(self.data.transpose(order))
@@ -48,18 +49,23 @@ class Tiles:
 class Barrier:
     def __init__(self):
         self.phase, self.bytes, self.loads = 0, 0, []
+        self.team = [self]
 
     def init(self, count):
         self.count = self.missing = number(count)
 
     def arrive(self, pred=True):
-        self.missing -= number(pred)
-        assert self.missing >= 0
-        self.advance()
+        for barrier in self.team:
+            barrier.count_down(number(pred))
 
     def expect(self, size):
         self.bytes += number(size)
-        self.arrive()
+        self.count_down(1)
+
+    def count_down(self, count):
+        self.missing -= count
+        assert self.missing >= 0
+        self.advance()
 
     def advance(self):
         if self.missing == self.bytes == 0:
@@ -107,13 +113,17 @@ class Map:
         self.dtype, self.layout, self.block_shape = element_type(dtype), dtype, tile_map.tile
         self.block_type = SimpleNamespace(nbytes=int(np.prod(tile_map.tile)) * dtype.itemsize)
 
-    def load(self, corner, barrier, target):
+    def load(self, corner, barrier, target, pred=True):
         (row, column), tile = map(number, corner), np.zeros_like(target.data)
         assert tile.shape == self.block_shape and column * tile.itemsize % 16 == 0 <= row
         inside = self.matrix[row:, column:][: len(tile), : tile.shape[1]]
         tile[: len(inside), : inside.shape[1]] = inside
-        target.data.view(np.uint8)[...] = 0xFF
-        barrier.loads.append((target.data, tile))
+        programs = number(pred) * (2 if role.loads_for_both else 1)
+        for arrived, data in zip(
+            barrier.team[:programs], (target.data, target.other), strict=False
+        ):
+            data.view(np.uint8)[...] = 0xFF
+            arrived.loads.append((data, tile))
 
 
 class Sum:
@@ -152,17 +162,17 @@ class Turns:
     def __init__(self):
         self.lock, self.waiting, self.errors = threading.Condition(), [], []
 
-    def run(self, partitions, warps, registers):
-        self.left = len(partitions)
-        threads = [threading.Thread(target=self.play, args=x) for x in partitions]
+    def run(self, roles):
+        self.left = len(roles)
+        threads = [threading.Thread(target=self.play, args=x) for x in roles]
         for step in (threading.Thread.start, threading.Thread.join):
             for thread in threads:
                 step(thread)
         if self.errors:
             raise self.errors[0]
 
-    def play(self, function, arguments):
-        role.turns, role.running = self, deque()
+    def play(self, program, function, arguments):
+        role.turns, role.running, role.program, role.loads_for_both = self, deque(), program, False
         with self.lock, np.errstate(all="ignore"):
             try:
                 function(*arguments)
@@ -181,10 +191,29 @@ class Turns:
         self.waiting.remove(is_ready)
 
 
+def specialize(partitions, warps, registers):
+    """The first program of a pair starts with the second."""
+    program = tl.program_id(0)
+    roles = [(program, *x) for x in partitions]
+    _, work, *_, ring, _ = partitions[0][1]
+    if number(work.team) == 2:
+        if number(program) % 2 == 0:
+            role.first = roles, ring
+            return
+        first_roles, first_ring = role.first
+        roles += first_roles
+        for own, other in ((ring, first_ring), (first_ring, ring)):
+            own[1].other = other[1].data
+            for barrier, twin in zip((*own[2], *own[3]), (*other[2], *other[3]), strict=True):
+                barrier.team.append(twin)
+    Turns().run(roles)
+
+
 def install():
     for name in ("init", "arrive", "expect", "wait"):
         setattr(hopper.mbarrier, name, getattr(Barrier, name))
     hopper.tma.async_load = Map.load
     hopper.warpgroup_mma, hopper.warpgroup_mma_wait = multiply, wait_for_products
     hopper.warpgroup_mma_init = lambda total: Sum(total.handle.data)
-    gl.warp_specialize = lambda *arguments: Turns().run(*arguments)
+    gl.warp_specialize = specialize
+    gl.program_id = lambda axis: role.program if hasattr(role, "program") else tl.program_id(axis)

@@ -1,15 +1,15 @@
 """Streams and events for the stand-in GPU, as awkward as CUDA's rules allow.
 
 Nothing runs until the host waits. Then what it waits for runs, mixed at random with the work of
-other streams. Work also fails as it is enqueued if it could race with work that nobody has waited
-for, or if it reaches outside the memory that its stream may use.
+other streams. Work also fails as it is enqueued if it could race with work that neither the host
+nor its stream has waited for, or if it reaches outside the memory that its stream may use.
 """
 
 import ctypes
 import random
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -29,6 +29,10 @@ def overlap(xs, ys):
 
 def within(x, ys):
     return any(y.start <= x.start and x.stop <= y.stop for y in ys)
+
+
+def has_run(counts):
+    return all(x.enqueued - len(x.waiting) >= count for x, count in counts.items())
 
 
 class Work(NamedTuple):
@@ -76,24 +80,26 @@ class Timeline:
                 known = [*stream.usable.values(), *self.pinned]
                 assert within(x, known), f"a {work.kind} reaches outside its stream's memory"
             for other in self.streams.values():
-                for earlier in other.unfinished if other is not stream else ():
+                followed = stream.after[other] - (other.enqueued - len(other.unfinished))
+                for earlier in list(other.unfinished)[max(followed, 0) :]:
                     races = overlap(work.writes, earlier.reads + earlier.writes)
                     races = races or overlap(work.reads, earlier.writes)
                     assert not races, f"a {work.kind} races with a {earlier.kind}"
-            stream.waiting.append(work)
+            stream.waiting.append((work, stream.after.copy()))
             stream.unfinished.append(work)
-            stream.enqueued += 1
+            stream.after[stream] += 1
 
-    def wait(self, stream, count):
-        """Ends once the stream has run its first `count` pieces of work."""
+    def wait(self, stream, after):
+        """Ends once each stream has run as much as `after` counts."""
         delays = (0, 1e-3, 8e-3) if stream is self.slow else (0, 0, 0, 1e-3)
         time.sleep(self._random.choice(delays))  # other threads may get ahead
         with self._lock, _INTERPRETING:
-            while stream.enqueued - len(stream.waiting) < count:
-                busy = [x for x in self.streams.values() if x.waiting]
-                self._random.choice(busy).waiting.popleft().run()
-            while stream.enqueued - len(stream.unfinished) < count:
-                stream.unfinished.popleft()
+            while not has_run(after):
+                ready = [x for x in self.streams.values() if x.waiting and has_run(x.waiting[0][1])]
+                self._random.choice(ready).waiting.popleft()[0].run()
+            for other, count in after.items():
+                while other.enqueued - len(other.unfinished) < count:
+                    other.unfinished.popleft()
 
     @property
     def is_settled(self):
@@ -104,9 +110,13 @@ class Stream:
     def __init__(self, timeline, handle):
         self.timeline, self.handle = timeline, handle
         self.usable = {}  # the allocations that it is ordered after
-        self.enqueued = 0
+        self.after = Counter()  # how much of each stream its next work comes after
         self.waiting = deque()  # not yet run
         self.unfinished = deque()  # perhaps run, but the host cannot know
+
+    @property
+    def enqueued(self):
+        return self.after[self]
 
     def upload(self, address, array):
         self._copy("upload", array, address, array.ctypes.data)
@@ -126,8 +136,11 @@ class Stream:
         self.timeline.enqueue(self, Work(kind, run, [span(source, size)], [span(target, size)]))
 
     def mark(self):
-        count = self.enqueued
-        return SimpleNamespace(wait=lambda: self.timeline.wait(self, count))
+        after = self.after.copy()
+        return SimpleNamespace(after=after, wait=lambda: self.timeline.wait(self, after))
+
+    def follow(self, mark):
+        self.after |= mark.after
 
 
 class StreamedProgram:

@@ -197,9 +197,9 @@ def test_the_parts_of_a_modular_sum_are_added_in_order(small_gpu, rng, monkeypat
     device = small_gpu(6000)
     wait = device.timeline.wait
 
-    def hold_up_the_first_part(stream, count):
-        time.sleep(0.2 if stream is device.link.down and count == 1 else 0)
-        wait(stream, count)
+    def hold_up_the_first_part(stream, after):
+        time.sleep(0.2 if stream is device.link.down and after[stream] == 1 else 0)
+        wait(stream, after)
 
     monkeypatch.setattr(device.timeline, "wait", hold_up_the_first_part)
     a, b = (random_values(rng, shape, "int64") for shape in ((4, 100), (100, 4)))
@@ -326,17 +326,20 @@ def test_copies_and_launches_go_on_while_a_kernel_runs(small_gpu, rng, monkeypat
     assert tm.explain(a, b, backend="cuda").choice.tiling.buffers == (2, 1, 2)
     link, wait, seen = device.link, device.timeline.wait, []
 
-    def hold_up_the_second_kernel(stream, count):
-        for _ in range(3000 if stream is link.work and count == 2 else 0):
-            seen[:] = [x.enqueued for x in (link.up, link.work, link.down)]
-            if seen == [4, 3, 1]:  # b and three tiles of a; the next kernel; the last result
+    def is_far_ahead():  # b and four tiles of a, their kernels, and two results
+        return link.up.enqueued >= 5 and link.work.enqueued >= 4 and link.down.enqueued >= 2
+
+    def hold_up_the_first_kernel(stream, after):
+        for _ in range(3000 if after[link.work] and not seen else 0):
+            if is_far_ahead():
                 break
             time.sleep(0.01)
-        wait(stream, count)
+        seen.extend([is_far_ahead()] * bool(after[link.work]))
+        wait(stream, after)
 
-    monkeypatch.setattr(device.timeline, "wait", hold_up_the_second_kernel)
+    monkeypatch.setattr(device.timeline, "wait", hold_up_the_first_kernel)
     tm.matmul(a, b, backend="cuda")
-    assert seen == [4, 3, 1]
+    assert seen[0]
 
 
 def test_a_broadcast_operand_goes_up_once(small_gpu, rng):

@@ -91,9 +91,9 @@ def _upload(size: int) -> None:
     link = device.link
     there = device.allocate(link.buffer_bytes)
     device.order(0, link.up.handle)
-    with link.sending(there.address, (link.buffer_bytes,), np.dtype(np.uint8)) as buffer:
-        for _ in range(ceil_div(size, link.buffer_bytes) - 1):
-            link.up.upload(there.address, buffer)
+    for _ in range(ceil_div(size, link.buffer_bytes)):
+        link.up.upload(there.address, link.outgoing[0])
+    link.up.mark().wait()
 
 
 OPERATIONS: dict[str, type[Operation]] = {"from host": FromHost, "capped": Capped}

@@ -25,6 +25,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 
 from ...layout import ALIGNMENT
+from .kernels.pairs import joined
 from .launch import (
     Factor,
     Launch,
@@ -116,7 +117,8 @@ def compile_variant(variant: Variant, arch: int) -> tuple[Binary, str]:
     backend.add_stages(stages, options, source.language)
     facts, forms = {"target": target, **vars(options)}, {}
     for form, lower in stages.items():
-        code = forms[form] = lower(code, facts)
+        code = lower(code, facts)
+        code = forms[form] = joined(code) if form == "ptx" else code
     name, ptx = facts["name"], forms["ptx"]
     if facts["global_scratch_size"] or facts["profile_scratch_size"]:
         raise RuntimeError(f"Triton wants scratch memory for {name}, which tilemul never passes")

@@ -1,5 +1,6 @@
 """CUDA streams of our own, and the events by which the host waits for them."""
 
+import weakref
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,22 +34,25 @@ class Stream:
         with self._owner.current():
             checked(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self.handle))
 
+    def follow(self, mark: "Mark") -> None:
+        """Later work waits for the mark, on the device."""
+        with self._owner.current():
+            checked(driver.cuStreamWaitEvent(self.handle, mark.event, 0))
+
     def mark(self) -> "Mark":
         return Mark(self._owner, self.handle)
 
 
 class Mark:
-    """The end of what is on a stream now. It is waited for once."""
+    """The end of what is on a stream now."""
 
     def __init__(self, owner: "Device", stream: int) -> None:
         self._owner = owner
         with owner.current():
-            self._event = checked(driver.cuEventCreate(_EVENT_FLAGS))
-            checked(driver.cuEventRecord(self._event, stream))
+            self.event = checked(driver.cuEventCreate(_EVENT_FLAGS))
+            weakref.finalize(self, driver.cuEventDestroy, self.event).atexit = False
+            checked(driver.cuEventRecord(self.event, stream))
 
     def wait(self) -> None:
         with self._owner.current():
-            try:
-                checked(driver.cuEventSynchronize(self._event))
-            finally:
-                driver.cuEventDestroy(self._event)
+            checked(driver.cuEventSynchronize(self.event))

@@ -1,7 +1,8 @@
 """The packing pass: floats in any layout in, the planes and notes of slices.py out.
 
 A program owns a few whole lines. To read them only once, it guesses each scale from the first
-terms, with room to spare, and goes over them again only if a later term was too large.
+terms, with room to spare, and goes over them again only if a later term was too large. Where
+the first terms are all zero or far apart in size, it searches the line instead.
 
 Several threads share a line. Each takes runs of neighbouring terms in turn, which it stores with
 one instruction, and keeps its own notes until the end. Values have the axes [lines, sharers, own].
@@ -47,6 +48,7 @@ WARPS = 8
 OWN = gl.constexpr(16)  # terms for each thread and step
 RUN = gl.constexpr(8)  # of them are neighbours
 HEADROOM = gl.constexpr(2)  # binades by which later terms may exceed the first ones
+SHORT = gl.constexpr(2048)  # so many terms are packed again as quickly as they are searched
 EXPONENT = gl.constexpr(0x7F800000)
 COUNTED = gl.constexpr(1 << OWN.value)  # above a bit for each of a thread's terms in a step
 NOT_FINITE = gl.constexpr(255)
@@ -94,6 +96,7 @@ def write(
     SLICES: gl.constexpr,
 ) -> None:
     own = indices(OWN, 2, job.layout)
+    # Through `term_of`, the compiler would not see that a run's terms are neighbours.
     run = (own // RUN * job.sharers + indices(job.sharers, 1, job.layout)) * RUN
     where = target + high_at(run, SLICES) + own % RUN
     gl.store(where, values, live & (run < left))
@@ -112,6 +115,26 @@ def leave_out(
     for part in gl.static_range(SLICES):
         gl.store(start + high_at(term, SLICES) + part * BLOCK, 0, mask)
     return gl.where(mask, term, -1)
+
+
+@gluon.jit
+def guess_ceiling(
+    x: View, job: Job, source: gl.tensor, first: gl.tensor, depth: gl.tensor
+) -> gl.tensor:
+    """Each line's largest exponent field, from its first step's terms if they are a fair sample."""
+    STEP: gl.constexpr = job.sharers * OWN
+    tops = gl.max(magnitude_bits(first), 2)
+    top = gl.max(tops, 1)
+    ceiling = (top >> 23) + HEADROOM
+    if depth > SHORT:
+        mean = gl.sum(gl.sum(gl.abs(first), 2), 1) / STEP
+        is_wild = 32 * mean <= top.to(gl.float32, bitcast=True)
+        if gl.max(is_wild.to(gl.int32)) > 0:
+            for done in range(STEP, depth, STEP):
+                later = read(x, job, source, done, depth).to(gl.float32)
+                tops = gl.maximum(tops, gl.max(magnitude_bits(later), 2))
+            ceiling = gl.where(is_wild, gl.max(tops, 1) >> 23, ceiling)
+    return ceiling
 
 
 @gluon.jit
@@ -134,7 +157,7 @@ def pack_lines(
     own = indices(OWN, 2, job.layout)
 
     ahead = read(x, job, source, 0, depth)
-    ceiling = (gl.max(gl.max(magnitude_bits(ahead.to(gl.float32)), 2), 1) >> 23) + HEADROOM
+    ceiling = guess_ceiling(x, job, source, ahead.to(gl.float32), depth)
     unsettled = 1
     while unsettled > 0:
         scale = ceiling - 127 - 14

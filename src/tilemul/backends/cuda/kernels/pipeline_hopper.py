@@ -19,12 +19,14 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from ....problem import Product
 from ..launch import Launch, TileMap
 from .layouts import indices
+from .pairs import locate_own, team_and_tiles
 from .pipeline import SHORT_SPAN, store_tile
 from .ring import (
     ALONG_ROWS,
     SHARE,
     advance,
     claim,
+    load_b,
     load_tile,
     make_ring,
     play_roles,
@@ -32,7 +34,7 @@ from .ring import (
     sum_stages,
 )
 from .slices import BLOCK, LOW_SCALE, PEAKED, Packed, note, width
-from .tiles import Factors, View, batch_offset, count_tiles, factors_of, is_wide, locate_tile, view
+from .tiles import Factors, View, batch_offset, factors_of, is_wide, view
 
 RING_BYTES = 224 << 10
 
@@ -46,6 +48,7 @@ class Work(NamedTuple):
     bias_column: Any
     slices: Any
     multipliers: Any
+    team: Any
     aligned: Any  # the rows of the result
 
 
@@ -55,7 +58,7 @@ def fetch(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, maps: gl.tu
     COLUMNS: gl.constexpr = b_tiles.shape[1]
     stage, lap = 0, 0
     for tile in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
-        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, COLUMNS)
+        index, row, column = locate_own(tile, c, SHARE * work.multipliers, COLUMNS, work.team)
         # Past the edge come another matrix's lines, or zeros. Their results are dropped.
         a_line = (batch_offset(index, work.batch, a.batch) + row).to(gl.int32)
         b_line = (batch_offset(index, work.batch, b.batch) + column).to(gl.int32)
@@ -63,7 +66,7 @@ def fetch(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, maps: gl.tu
             arrived = claim(ring, stage, lap, maps)
             for part in gl.static_range(work.slices):
                 plane, k = stage * work.slices + part, (block * work.slices + part) * BLOCK
-                load_tile(maps[1], [b_line, k], arrived, b_tiles.index(plane))
+                load_b(maps, [b_line, k], arrived, ring, plane, work.team)
                 for who in gl.static_range(work.multipliers):
                     target = a_tiles.index(plane * work.multipliers + who)
                     load_tile(maps[0], [a_line + who * SHARE, k], arrived, target)
@@ -120,7 +123,7 @@ def peaked_lines(
     work: Work, a: Packed, b: Packed, c: View, tile: gl.tensor, WHO: gl.constexpr
 ) -> gl.tensor:
     """The PEAKED notes of a multiplier's rows and columns, spread over its threads."""
-    index, row, column = locate_tile(tile, c, SHARE * work.multipliers, 2 * SHARE)
+    index, row, column = locate_own(tile, c, SHARE * work.multipliers, 2 * SHARE, work.team)
     threads = gl.arange(0, 2 * SHARE, gl.BlockedLayout([1], [32], [4], [0]))
     rows, columns = row + WHO * SHARE + threads % SHARE, column + threads
     a_lines = batch_offset(index, work.batch, a.batch) + rows
@@ -147,7 +150,7 @@ def multiply(work: Work, a: Packed, b: Packed, c: View, ring: gl.tuple, WHO: gl.
             else:
                 total, stage, lap = sum_blocks(work, ring, stage, lap, WHO, BLOCK, LAYOUT)
 
-        index, row, column = locate_tile(tile, c, SHARE * work.multipliers, COLUMNS)
+        index, row, column = locate_own(tile, c, SHARE * work.multipliers, COLUMNS, work.team)
         # As the tensor cores leave them, unaligned results would be stored in half sectors.
         STORED: gl.constexpr = LAYOUT if work.aligned else ALONG_ROWS
         rows = row + WHO * SHARE + indices(SHARE, 0, STORED)
@@ -167,14 +170,14 @@ def multiply_planes_hopper(
     b_map: tma.tensor_descriptor,
     STAGES: gl.constexpr,
 ) -> None:
-    ring = make_ring((a_map, b_map), STAGES, work.slices, work.multipliers)
+    ring = make_ring((a_map, b_map), STAGES, work.slices, work.multipliers, work.team)
     play_roles(multiply, fetch, work, a, b, c, ring, (a_map, b_map))
 
 
 def launch(
     p: Product, a: Packed, b: Packed, slices: int, rows: int, columns: int, processors: int
 ) -> Launch:
-    tiles = count_tiles(p, rows, columns)
+    team, tiles = team_and_tiles(p, rows, columns, processors)
     line = width(p, slices)
     work = Work(
         p.batch,
@@ -183,6 +186,7 @@ def launch(
         *factors_of(p)[2:],
         gl.constexpr(slices),
         gl.constexpr(rows // SHARE.value),
+        gl.constexpr(team),
         # One slice leaves no room to turn tiles.
         gl.constexpr(slices == 1 or is_wide(view(p.c, p.m, p.n))),
     )

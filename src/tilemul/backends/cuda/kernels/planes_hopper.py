@@ -24,6 +24,7 @@ from ..launch import Launch, TileMap, element_type
 from . import limbs
 from .layouts import blocked, indices
 from .modular import modulus_of, reduced
+from .pairs import locate_own, team_and_tiles
 from .planes import (
     NOTES,
     Pass,
@@ -36,7 +37,17 @@ from .planes import (
     term_at,
     top_shift,
 )
-from .ring import ALONG_ROWS, SHARE, advance, claim, load_tile, make_ring, play_roles, sum_stages
+from .ring import (
+    ALONG_ROWS,
+    SHARE,
+    advance,
+    claim,
+    load_b,
+    load_tile,
+    make_ring,
+    play_roles,
+    sum_stages,
+)
 from .tiles import (
     Factors,
     Segments,
@@ -44,11 +55,9 @@ from .tiles import (
     accumulator,
     batch_offset,
     biased,
-    count_tiles,
     depth_of,
     factors_of,
     is_wide,
-    locate_tile,
     matrix_start,
     segments_of,
     tile_at,
@@ -74,6 +83,8 @@ class Work(NamedTuple):
     modulus: Any
     # The rest are compiled in.
     multipliers: Any
+    team: Any
+    wide_team: Any
     columns: Any
     block: Any
     span: Any  # 0 if the whole sum stays within the tensor cores
@@ -89,18 +100,19 @@ class Work(NamedTuple):
 def locate(work: Work, c: View, tile: gl.tensor) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
     ROWS: gl.constexpr = SHARE * work.multipliers
     if work.wide_tiles is None:
-        return locate_tile(tile, c, ROWS, work.columns)
+        return locate_own(tile, c, ROWS, work.columns, work.team)
     else:
-        index, row, column = locate_tile(work.wide_tiles + tile // 4, c, 2 * ROWS, 2 * work.columns)
+        wide = work.wide_tiles + tile // 4
+        index, row, column = locate_own(wide, c, 2 * ROWS, 2 * work.columns, work.wide_team)
         return index, row + tile % 2 * ROWS, column + tile // 2 % 2 * work.columns
 
 
 @gluon.jit
 def survey(work: Work, a: Planes, b: Planes, c: View, tile: gl.tensor) -> tuple[gl.tensor, ...]:
-    """What both roles must know of a tile: its steps for each pair of limbs, and the limbs."""
-    ROWS: gl.constexpr = SHARE * work.multipliers
+    """What all of a team's roles must agree on: the steps for each pair of limbs, and the limbs."""
+    ROWS: gl.constexpr = SHARE * work.multipliers * work.team
     places = gl.arange(0, NOTES, gl.BlockedLayout([NOTES // 32], [32], [gl.num_warps()], [0]))
-    index, row, column = locate(work, c, tile)
+    index, row, column = locate(work, c, tile - tile % work.team)
     depth = depth_of(a, Segments(work.segment_count, work.segment_depth), index)
     a_limbs = limbs_in(a, batch_offset(index, work.batch, a.batch), row, places, ROWS)
     b_limbs = limbs_in(b, batch_offset(index, work.batch, b.batch), column, places, work.columns)
@@ -133,7 +145,7 @@ def fetch(work: Work, a: Planes, b: Planes, c: View, ring: gl.tuple, maps: gl.tu
                 for k in range(0, blocks * work.block, work.block):
                     arrived = claim(ring, stage, lap, maps)
                     at = corner(b, b_origin, column, b_k + k)
-                    load_tile(maps[1], at, arrived, ring[1].index(stage))
+                    load_b(maps, at, arrived, ring, stage, work.team)
                     for who in gl.static_range(work.multipliers):
                         at = corner(a, a_origin, row + who * SHARE, a_k + k)
                         load_tile(
@@ -204,7 +216,7 @@ def multiply_limbs_hopper(
     b_map: tma.tensor_descriptor,
     STAGES: gl.constexpr,
 ) -> None:
-    ring = make_ring((a_map, b_map), STAGES, 1, work.multipliers)
+    ring = make_ring((a_map, b_map), STAGES, 1, work.multipliers, work.team)
     play_roles(multiply, fetch, work, a, b, c, ring, (a_map, b_map))
 
 
@@ -247,12 +259,12 @@ def launches(
 ) -> list[Launch]:
     found = []
     for own in scheme:
-        tiles = count_tiles(p, own.rows, own.columns)
+        team, tiles = team_and_tiles(p, own.rows, own.columns, processors)
         late = left_over(tiles, own.columns, processors)
-        found.append(_of_pass(p, a, b, processors, own, tiles - late))
+        found.append(_of_pass(p, a, b, processors, own, team, tiles - late))
         if late:
             quarter = Pass(own.rows // 2, own.columns // 2, own.shifts)
-            found.append(_of_pass(p, a, b, processors, quarter, 4 * late, tiles - late))
+            found.append(_of_pass(p, a, b, processors, quarter, team, 4 * late, tiles - late))
     return found
 
 
@@ -262,15 +274,15 @@ def _of_pass(
     b: Planes,
     processors: int,
     own: Pass,
+    team: int,
     tiles: int,
     wide_tiles: int | None = None,
 ) -> Launch:
     rows, columns, shifts = own
-    factors = factors_of(p)
     if shifts.start:
         word = np.dtype(np.int32)
-        p = replace(p, c=p.c.viewed_as(word).moved(1), sum_dtype=word, adds=False, bias=None)
-        factors = factors_of(p)._replace(beta=gl.constexpr(1))
+        p = replace(p, c=p.c.viewed_as(word).moved(1), sum_dtype=word, bias=None)
+    factors = factors_of(p)._replace(beta=gl.constexpr(1)) if shifts.start else factors_of(p)
     c, total = view(p.c, p.m, p.n), accumulator(p)
     # Narrowed first, a result is sooner turned.
     turned = total if not p.is_bare else np.dtype(np.int8) if p.c.dtype.kind == "b" else p.c.dtype
@@ -286,6 +298,8 @@ def _of_pass(
         *factors,
         modulus_of(p),
         multipliers=gl.constexpr(rows // SHARE.value),
+        team=gl.constexpr(team if wide_tiles is None else 1),
+        wide_team=gl.constexpr(team),
         columns=gl.constexpr(columns),
         block=gl.constexpr(block_of(a.start.dtype)),
         span=gl.constexpr(0 if stays_inside(p) else span_of(p)),

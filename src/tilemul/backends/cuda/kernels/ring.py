@@ -6,7 +6,7 @@ One program stays on each multiprocessor and takes tile after tile. Its warps ha
                       <-- free --                               -- full -->
 
 Each multiplier owns 64 rows of the tile, and stores them while the other has the tensor cores.
-A place in the ring is a stage, and the parity of the lap.
+A place in the ring is a stage, and the parity of the lap. pairs.py has teams of two programs.
 """
 
 from typing import Any
@@ -22,6 +22,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from .layouts import wait_for_warps
+from .pairs import FOR_BOTH, FOR_ONE, mark
 from .tiles import View
 
 # Triton renamed this after 3.6.
@@ -33,7 +34,11 @@ ALONG_ROWS = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))  # 
 
 @gluon.jit
 def make_ring(
-    maps: gl.tuple, STAGES: gl.constexpr, SLICES: gl.constexpr, MULTIPLIERS: gl.constexpr
+    maps: gl.tuple,
+    STAGES: gl.constexpr,
+    SLICES: gl.constexpr,
+    MULTIPLIERS: gl.constexpr,
+    TEAM: gl.constexpr,
 ) -> tuple[Any, ...]:
     """For each slice, a stage holds a tile of b and each multiplier's tile of a."""
     a_map, b_map = maps
@@ -50,7 +55,7 @@ def make_ring(
     free = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
         mbarrier.init(full.index(stage), count=1)
-        mbarrier.init(free.index(stage), count=MULTIPLIERS)
+        mbarrier.init(free.index(stage), count=MULTIPLIERS * TEAM)
     return a_tiles, b_tiles, full, free
 
 
@@ -114,6 +119,23 @@ def claim(
     arrived = full.index(stage)
     mbarrier.expect(arrived, RING_BYTES // full.shape[0])
     return arrived
+
+
+@gluon.jit
+def load_b(
+    maps: gl.tuple,
+    at: gl.tuple,
+    arrived: gl.shared_memory_descriptor,
+    ring: gl.tuple,
+    plane: gl.tensor,
+    TEAM: gl.constexpr,
+) -> None:
+    if TEAM == 2:
+        mark(FOR_BOTH)
+        load_tile(maps[1], at, arrived, ring[1].index(plane), (plane + gl.program_id(0)) % 2 == 0)
+        mark(FOR_ONE)
+    else:
+        load_tile(maps[1], at, arrived, ring[1].index(plane))
 
 
 @gluon.jit

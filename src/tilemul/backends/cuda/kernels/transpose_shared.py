@@ -17,9 +17,19 @@ from ....problem import Copy, InPlace, Operand
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .costs import memory_seconds
-from .layouts import blocked, indices, power_of_two, wait_for_warps
-from .tiles import View, at_edge, count_tiles, is_wide, locate_tile, matrix_start, tile_at, view
-from .words import BAND, conjugated, in_words, parts
+from .layouts import LANES, blocked, indices, power_of_two, wait_for_warps
+from .tiles import (
+    View,
+    addresses,
+    at_edge,
+    count_tiles,
+    is_wide,
+    locate_tile,
+    matrix_start,
+    tile_at,
+    view,
+)
+from .words import BAND, conjugated, in_words, parts, skew_of
 
 # By element size: rows, columns and warps of a tile.
 TILES = {1: (256, 256, 16), 2: (128, 128, 8), 4: (64, 64, 8), 8: (32, 64, 8), 16: (32, 64, 8)}
@@ -31,6 +41,7 @@ UNALIGNED_TILES = {
     8: (32, 64, 8),
     16: (16, 64, 8),
 }
+ROTATED = [4, 8]
 SWAP_TILES = {
     1: (256, 256, 16),
     2: (128, 128, 16),
@@ -79,6 +90,29 @@ def transpose_tiles(
 
 
 @gluon.jit
+def store_tile(
+    words: gl.tensor,
+    c: View,
+    start: gl.tensor,
+    row: gl.tensor,
+    column: gl.tensor,
+    WRITE: gl.constexpr,
+    ROTATES: gl.constexpr,
+    AT_EDGE: gl.constexpr,
+) -> None:
+    """A row that is rotated to an aligned start has sectors part written only at its two ends."""
+    if ROTATES:
+        down, across = indices(words.shape[0], 0, WRITE), indices(words.shape[1], 1, WRITE)
+        skew = skew_of(addresses(start, c, row, column), 32) + down * c.row.to(gl.int32)
+        across = across + (-skew & 31) & words.shape[1] - 1
+        words = gl.gather(words, across, 1)
+        target, inside = tile_at(start, c, row, column, down, across, AT_EDGE)
+    else:
+        target, inside = words_at(c, start, row, column, words.shape, WRITE, AT_EDGE)
+    gl.store(target, words, inside)
+
+
+@gluon.jit
 def swap_pair(
     a: View,
     c: View,
@@ -88,6 +122,7 @@ def swap_pair(
     SHAPE: gl.tuple,
     READ: gl.constexpr,
     WRITE: gl.constexpr,
+    ROTATES: gl.constexpr,
     AT_EDGE: gl.constexpr,
 ) -> None:
     first, first_present = words_at(a, start, row, column, SHAPE, READ, AT_EDGE)
@@ -95,15 +130,19 @@ def swap_pair(
     one, other = gl.load(first, first_present), gl.load(second, second_present)
     one, other = gl.convert_layout(one, WRITE), gl.convert_layout(other, WRITE)
     wait_for_warps()
-    target, inside = words_at(c, start, row, column, SHAPE, WRITE, AT_EDGE)
-    gl.store(target, one, inside)
-    target, inside = words_at(c, start, column, row, SHAPE, WRITE, AT_EDGE)
-    gl.store(target, other, inside)  # on the diagonal, the same values again
+    store_tile(one, c, start, row, column, WRITE, ROTATES, AT_EDGE)
+    store_tile(other, c, start, column, row, WRITE, ROTATES, AT_EDGE)  # or again, on the diagonal
 
 
 @gluon.jit
 def swap_tiles(
-    a: View, c: View, batch: gl.tuple, SHAPE: gl.tuple, READ: gl.constexpr, WRITE: gl.constexpr
+    a: View,
+    c: View,
+    batch: gl.tuple,
+    SHAPE: gl.tuple,
+    READ: gl.constexpr,
+    WRITE: gl.constexpr,
+    ROTATES: gl.constexpr,
 ) -> None:
     """`a` is `c` transposed. A program owns tile (i, j) and its mirror image (j, i)."""
     side = gl.cdiv(c.rows, SHAPE[0])
@@ -114,9 +153,9 @@ def swap_tiles(
         start = matrix_start(c, batch, index)
         row, column = i * SHAPE[0], (i + ahead) % side * SHAPE[0]
         if at_edge(c, row, column, SHAPE[0], SHAPE[0]):
-            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, True)
+            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, ROTATES, True)
         else:
-            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, False)
+            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, ROTATES, False)
 
 
 def _layout(x: View, size: int, shape: tuple[int, int, int], warps: int) -> Any:
@@ -134,6 +173,8 @@ def _launch(
     rows, columns, warps = tile
     a, c = (view(in_words(x), p.m, p.n) for x in (source, p.c))
     shape, size = (rows, columns, parts(p.c.dtype)), p.c.dtype.itemsize
+    rotates = isinstance(p, InPlace) and not is_wide(c) and p.c.column == 1 and size in ROTATED
+    whole_rows = gl.BlockedLayout([1, 1, 1], [1, LANES, 1], [warps, 1, 1], [1, 0, 2])  # to a warp
     return Launch.of(
         kernel,
         programs,
@@ -144,7 +185,8 @@ def _launch(
         CONJ=isinstance(p, Copy) and p.conj,
         SHAPE=shape,
         READ=_layout(a, size, shape, warps),
-        WRITE=_layout(c, size, shape, warps),
+        WRITE=whole_rows if rotates else _layout(c, size, shape, warps),
+        ROTATES=rotates,
     )
 
 
