@@ -1,6 +1,6 @@
-"""Runs the differential test of every CUDA kernel under compute-sanitizer's memcheck and racecheck.
+"""Runs tests of every CUDA kernel at ragged sizes under compute-sanitizer's memcheck and racecheck.
 
-Its arguments go to pytest. It exits with 1 if a test fails or anything is reported.
+Its arguments go to pytest. It exits with 1 if a test fails or anything is reported but ROLE_BYTE.
 """
 
 import os
@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TESTS = Path(__file__).with_name("test_differential.py")
+TESTS = [Path(__file__).with_name(f"test_{name}.py") for name in ("differential", "pairs")]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--require", "cuda", *sys.argv[1:]]
 # On Hopper, Triton's own prologue hands each warp its role in a byte of shared memory. Barriers
 # stand between each write and read of it, but racecheck now and then misses them.
@@ -33,11 +33,11 @@ def run(job):
 
 
 def main():
-    listing = [*PYTEST, "--collect-only", TESTS, "-k", "cupy or torch-cuda"]
+    listing = [*PYTEST, "--collect-only", *TESTS, "-k", "cupy or torch-cuda"]
     found = subprocess.run(listing, check=True, capture_output=True, text=True).stdout
     by_kernel = {}
     for test in re.findall(r"^\S+::\S+", found, re.M):
-        by_kernel.setdefault(re.sub(r"\[\d+", "", test), []).append(test)
+        by_kernel.setdefault(re.sub(r"\[\d+|(?<=test_pairs.py).*", "", test), []).append(test)
     jobs = [(tool, tests) for tool in ("racecheck", "memcheck") for tests in by_kernel.values()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return int(not all(list(pool.map(run, jobs))))

@@ -298,6 +298,7 @@ def test_the_sweep_repeats_with_its_seed_and_puts_the_worst_first(files, capsys,
         )
         assert main([*command.split(), "--peers", "numpy"]) == 0
         assert f"seed {seed}" in (printed := capsys.readouterr().out) and "have no peer" in printed
+        assert int(printed.split("scratch is at most ")[1].split("%")[0]) <= 100
         rows = json.loads((tmp_path / "r.json").read_text())["rows"]
         ratios = [row["speedups"]["NumPy"] for row in rows]
         assert len(ratios) == 12 and ratios == sorted(ratios)
@@ -322,7 +323,7 @@ def test_the_streaming_benchmarks(monkeypatch, operation, backend, rivals):
     work = streaming.OPERATIONS[operation](case, Arrays("cpu"), backend)
     assert work.check(work.ours)[1]
     assert not work.check(lambda: work.ours() * 1.01)[1]
-    assert work.kernel().startswith(backend)
+    assert work.plan().backend == backend
     found = list(work.rivals(["numpy"]))
     assert [rival.name for rival in found] == rivals
     for rival in found:

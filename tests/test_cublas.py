@@ -36,6 +36,14 @@ def test_half_types_are_padded(route, rng, layout, factors):
     check(route, rng, (2, 41, 35, 44), "float16", (layout,) * 3, factors)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("sizes", "dtype"), [((2, 9, 1, 7), "complex128"), ((1, 2, 40, 50), "float16")]
+)
+def test_thin_products(route, rng, layout, sizes, dtype):
+    check(route, rng, sizes, dtype, (layout,) * 3)
+
+
 def test_a_broadcast_operand_with_a_step(route, rng):
     a, b = sample(rng, "float64", 9, 14), sample(rng, "float64", 3, 7, 5)
     left = route.place.view(route.place.put(a.ravel()), (9, 7), (14, 2))

@@ -59,7 +59,7 @@ def matmul(
     if out is None and not is_watched(a, b) and type(a) in DIRECT and type(b) in DIRECT:
         return calls.run_pair(request, a, b)
     if out is None and type(a) is type(b) is Matrix:
-        return wrapped(calls.run_pair(request, a._array, b._array))
+        return wrapped(calls.run_pair(request, unwrapped(a), unwrapped(b)))
     return _run(request, (a, b), out)
 
 
@@ -145,7 +145,7 @@ def transpose(
     if out is None and not is_watched(a, a) and type(a) in DIRECT:
         return calls.run_one(request, a)
     if out is None and type(a) is Matrix:
-        return wrapped(calls.run_one(request, a._array))
+        return wrapped(calls.run_one(request, unwrapped(a)))
     return _run(request, (a,), out)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import api, calls, dtypes
 from ..matrix import unwrapped
+from ..problem import Plan
 from ..rules import PLAIN_MATMUL, Move, Request
 from . import checks, resident
 from .arrays import Arrays, installed
@@ -64,16 +65,16 @@ class Operation(ABC):
         return None
 
     @abstractmethod
-    def kernel(self) -> str: ...
+    def plan(self) -> Plan | None:
+        """None for a whole program."""
 
     @abstractmethod
     def check(self, call: Callable[[], Any]) -> tuple[float, bool]:
         """The relative error of the call's result, and whether every element keeps the contract."""
 
-    def _planned(self, request: Request, inputs: tuple[Any, ...], out: Any = None) -> str:
+    def _planned(self, request: Request, inputs: tuple[Any, ...], out: Any = None) -> Plan:
         request = request._replace(**self.options)
-        plan = calls.explain(request, tuple(map(unwrapped, inputs)), unwrapped(out))
-        return f"{plan.backend} {plan.kernel}"
+        return calls.explain(request, tuple(map(unwrapped, inputs)), unwrapped(out))
 
 
 class Matmul(Operation):
@@ -90,7 +91,7 @@ class Matmul(Operation):
         self.bytes = self.a.nbytes + self.b.nbytes + results * self.result_dtype.itemsize
         self.ours = self.bound(api.matmul, self.a, self.b)
 
-    def kernel(self) -> str:
+    def plan(self) -> Plan:
         return self._planned(PLAIN_MATMUL, (self.placed(self.a), self.placed(self.b)))
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
@@ -131,7 +132,7 @@ class Transpose(Operation):
             self.out = arrays.lay_out(arrays.copy(self.a.swapaxes(-1, -2)) * 0, "padded")
         self.ours = self.bound(api.transpose, self.a, out=self.placed(self.out))
 
-    def kernel(self) -> str:
+    def plan(self) -> Plan:
         return self._planned(Move("transpose"), self.ours.args, self.ours.keywords["out"])
 
     def check(self, call: Callable[[], Any]) -> tuple[float, bool]:
@@ -145,7 +146,7 @@ class TransposeInPlace(Transpose):
         super().__init__(case, arrays, backend)
         self.ours = self.bound(api.transpose_inplace, self.a)
 
-    def kernel(self) -> str:
+    def plan(self) -> Plan:
         return self._planned(Move("transpose_inplace"), (), *self.ours.args)
 
 

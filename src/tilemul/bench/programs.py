@@ -37,8 +37,8 @@ class TrainingStep(Operation):
         exact = copy.deepcopy(self.model).double()
         self.exact = self._results(self._step(exact), exact)
 
-    def kernel(self) -> str:
-        return "accelerate"
+    def plan(self) -> None:
+        return None
 
     def our_result(self) -> Any:
         with self.switch.accelerate():

@@ -14,30 +14,47 @@ from .run import OURS, Row
 def table(rows: Sequence[Row], title: str) -> Table:
     peers = list(dict.fromkeys(name for row in rows for name in row.seconds if name != OURS))
     result = Table("case", "kernel", title=title, box=box.MARKDOWN)
-    for heading in ("time", "rate", "of limit", *(f"vs {peer}" for peer in peers), "error"):
+    for heading in (
+        "time",
+        "rate",
+        "of limit",
+        "scratch",
+        *(f"vs {peer}" for peer in peers),
+        "error",
+    ):
         result.add_column(heading, justify="right")
     result.add_column(f"{peers[0]}'s" if peers else "", justify="right")
     for row in rows:
         result.add_row(
             row.case,
             row.kernel,
-            _duration(row.seconds[OURS]),
-            _rate(row),
+            duration(row),
+            rate(row),
             f"{row.share_of_limit:.0%}",
+            scratch(row),
             *(f"{row.speedup(peer):.2f}x" if peer in row.seconds else "" for peer in peers),
             *(f"{row.errors[name]:.1e}" for name in (OURS, *peers[:1]) if name in row.errors),
         )
     return result
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+def duration(row: Row) -> str:
+    seconds = row.seconds[OURS]
+    return f"{_rounded(seconds * 1e6)} us" if seconds < 1e-3 else f"{_rounded(seconds * 1e3)} ms"
 
 
-def _rate(row: Row) -> str:
-    if not row.is_bound_by_memory:
-        return f"{row.flops / row.seconds[OURS] / 1e12:.3g} TFLOP/s"
-    return f"{row.bytes / row.seconds[OURS] / 1e9:.0f} GB/s"
+def rate(row: Row) -> str:
+    if row.is_bound_by_memory:
+        return f"{_rounded(row.bytes / row.seconds[OURS] / 1e9)} GB/s"
+    return f"{_rounded(row.flops / row.seconds[OURS] / 1e12)} TOP/s"
+
+
+def scratch(row: Row) -> str:
+    return f"{_rounded(row.scratch_bytes / 2**20)} MiB"
+
+
+def _rounded(x: float) -> str:
+    return f"{x:.3g}" if x < 100 else f"{x:.0f}"
 
 
 def write_json(rows: Sequence[Row], title: str, path: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from .. import dtypes
 from ..frameworks import FRAMEWORKS
 from ..layout import ceil_div
+from ..problem import Problem
 from . import operations, programs, resident, streaming
 from .arrays import Arrays
 from .cases import Case
@@ -33,10 +34,12 @@ class Row:
     limit_seconds: float
     seconds: dict[str, float]  # by contender
     errors: dict[str, float]
+    scratch_bytes: int  # that the call takes from the allocator
+    most_scratch_bytes: int  # by the manual
 
     @property
     def best_peer(self) -> str | None:
-        peers = self.seconds.keys() - {OURS}
+        peers = [name for name in self.seconds if name != OURS]
         return min(peers, key=self.seconds.__getitem__, default=None)
 
     def speedup(self, peer: str) -> float:
@@ -69,16 +72,24 @@ def measure(
     else:
         times = median_seconds(contenders, seconds)
         limit = work.flops / _peak_flops(arrays, case, not work.is_on_adapter)
+    plan = work.plan()
     return Row(
         str(case),
-        work.kernel(),
+        f"{plan.backend} {plan.kernel}" if plan else "accelerate",
         work.flops,
         work.bytes,
         work.is_bound_by_memory,
         limit,
         times,
         errors,
+        plan.scratch_bytes if plan else 0,
+        most_scratch_bytes(plan.problem) if plan else 0,
     )
+
+
+def most_scratch_bytes(p: Problem) -> int:
+    partial_sums = p.result_bytes * (p.c.dtype.kind == "c")
+    return p.input_bytes * 3 // 2 + (32 << 20) + partial_sums
 
 
 def _result_of(contender: Contender, arrays: Arrays) -> Any:

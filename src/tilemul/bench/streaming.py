@@ -13,6 +13,7 @@ from ..backends import cuda
 from ..backends.cuda.host_plan import CAP_VARIABLE, HostPlan
 from ..layout import ceil_div
 from ..matrix import Matrix
+from ..problem import Plan
 from .arrays import Arrays, installed
 from .cases import Case
 from .operations import Matmul, Operation
@@ -30,13 +31,9 @@ class FromHost(Matmul):
     def our_result(self) -> Any:
         return self.arrays.xp.asarray(self.ours(), **self.arrays.where)
 
-    def kernel(self) -> str:
-        plan = self._plan()
-        return f"{plan.backend} {plan.kernel}"
-
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
         a, b = self.operands
-        if not isinstance(self._plan(), HostPlan):
+        if not isinstance(self.plan(), HostPlan):
             if "numpy" in peers:
                 yield Contender("NumPy", partial(np.matmul, a, b), id)
             return
@@ -47,7 +44,7 @@ class FromHost(Matmul):
             x, y = torch.from_numpy(a), torch.from_numpy(b)
             yield Contender("PyTorch", lambda: (x.cuda() @ y.cuda()).cpu().numpy(), id)
 
-    def _plan(self) -> Any:
+    def plan(self) -> Plan:
         return api.explain(*self.operands, **self.options)
 
 
@@ -61,14 +58,14 @@ class Capped(FromHost):
         self.ours = partial(self._under_cap, api.matmul)
 
     def check(self, call: Callable[[], Any], before: Any = None) -> tuple[float, bool]:
-        plan = self._plan()
+        plan = self.plan()
         error, is_right = super().check(call)
         fits = not isinstance(plan, HostPlan) or plan.choice.device_bytes <= self.cap
         return error, is_right and fits
 
     def rivals(self, peers: Sequence[str]) -> Iterator[Contender]:
         """Its two limits: the product with all on the GPU, and its uploads from pinned memory."""
-        plan = self._plan()
+        plan = self.plan()
         if isinstance(plan, HostPlan):
             a, b = self.a, self.b
             if not self.arrays.on_gpu:
@@ -77,7 +74,7 @@ class Capped(FromHost):
             yield Contender("resident", resident, lambda result: float(result[0, 0]))
             yield Contender("link", partial(_upload, plan.choice.moved_bytes - self.out.nbytes), id)
 
-    def _plan(self) -> Any:
+    def plan(self) -> Plan:
         return self._under_cap(api.explain)
 
     def _under_cap(self, function: Callable[..., Any]) -> Any:

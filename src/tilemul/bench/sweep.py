@@ -72,3 +72,5 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
             f"{sum(lag > 10e-6 for lag in lags)} over 10 us"
         )
     yield f"{len(rows) - len(times)} have no peer"
+    share = max(row.scratch_bytes / (row.most_scratch_bytes or 1) for row in rows)
+    yield f"scratch is at most {share:.0%} of its limit"

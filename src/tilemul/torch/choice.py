@@ -13,6 +13,7 @@ from ..problem import Product
 _LEAST_FLOPS = 2**30
 _LEAST_BYTES = 2**22
 
+_START_SECONDS = 6e-6  # of any call: our own estimates count it too
 _NARROW = 16  # with two sizes this small, most of each of cuBLAS's tiles is empty
 _UNALIGNED_SHARE = 0.16  # of an H200's tensor cores, that cuBLAS uses when rows are not aligned
 
@@ -65,4 +66,4 @@ def _least_cublas_seconds(p: Product, gpu: Gpu) -> float:
     rate = gpu.fma_rate / (4 if p.c.dtype.kind == "c" else 1)
     if p.c.dtype.itemsize == 2:
         rate = max(rate, _UNALIGNED_SHARE * gpu.tensor_rate)
-    return p.flops / 2 / (rate * gpu.processors)
+    return _START_SECONDS + p.flops / 2 / (rate * gpu.processors)

@@ -58,11 +58,8 @@ class Cublas:
         self.set_mode = function("SetMathMode", c_int)
         self.set_stream = function("SetStream_v2", c_void_p)
         self.set_workspace = function("SetWorkspace_v2", c_void_p, c_size_t)
-        one = (c_void_p, c_int, c_int)  # address, type and row stride
-        self.gemm, self.batched_gemm = (
-            function(name, *[c_int] * 5, c_void_p, *x, *x, c_void_p, *x, *[c_int] * last)
-            for name, x, last in (("GemmEx", one, 2), ("GemmStridedBatchedEx", (*one, c_int64), 3))
-        )
+        # Given no types, ctypes takes each argument as it is, which is the quicker.
+        self.gemm, self.batched_gemm = library.cublasGemmEx, library.cublasGemmStridedBatchedEx
 
     def bound(self, step: Gemm) -> "BoundGemm":
         return BoundGemm(step, self)
@@ -79,30 +76,28 @@ class BoundGemm:
     """A step of a Program. cuBLAS counts by columns, so it is asked for c.T = b.T @ a.T."""
 
     def __init__(self, step: Gemm, library: Cublas) -> None:
-        self._step, self._library = step, library
-        self._factors = np.array([1, 0], step.sum_dtype)
-        self._is_batched, self._stream = step.matrices > 1, 0
+        self._library, self._stream, is_batched = library, 0, step.matrices > 1
         self._mode = _FLOAT32_PARTIAL_SUMS if step.a.dtype.itemsize == 2 else 0
-        self._gemm = library.batched_gemm if self._is_batched else library.gemm
+        self._gemm = library.batched_gemm if is_batched else library.gemm
+        self._factors = np.array([1, 0], step.sum_dtype)
+        self._cells = [(c_void_p(), x.slot, x.offset) for x in (step.a, step.b, step.c)]
+        self._workspace_pointer = step.workspace
+        one, zero = (c_void_p(self._factors[i:].ctypes.data) for i in range(2))
+        a, b, c = (
+            (cell, _TYPES[x.dtype.name], max(x.row, x.column), *[c_int64(x.batch[0])] * is_batched)
+            for x, (cell, _, _) in zip((step.a, step.b, step.c), self._cells, strict=True)
+        )
+        sizes = (int(step.b.column != 1), int(step.a.column != 1), step.n, step.m, step.k)
+        last = (*[step.matrices] * is_batched, _COMPUTE[step.sum_dtype.name], _ANY_ALGORITHM)
+        self._arguments = (library.handle, *sizes, one, *b, *a, zero, *c, *last)
 
     def aim(self, stream: int) -> None:
         self._stream = stream
 
     def fill(self, values: Sequence[Any]) -> None:
-        step, one = self._step, self._factors.ctypes.data
-        a, b, c = (
-            (
-                values[x.slot] + x.offset,
-                _TYPES[x.dtype.name],
-                max(x.row, x.column),
-                *x.batch[: self._is_batched],
-            )
-            for x in (step.a, step.b, step.c)
-        )
-        sizes = (step.b.column != 1, step.a.column != 1, step.n, step.m, step.k)
-        last = (*[step.matrices] * self._is_batched, _COMPUTE[step.sum_dtype.name], _ANY_ALGORITHM)
-        self._arguments = (*sizes, one, *b, *a, one + self._factors.itemsize, *c, *last)
-        self._workspace = values[step.workspace.slot] + step.workspace.offset
+        for cell, slot, offset in self._cells:
+            cell.value = values[slot] + offset
+        self._workspace = values[self._workspace_pointer.slot] + self._workspace_pointer.offset
 
     def enqueue(self) -> tuple[int]:
         library = self._library
@@ -113,4 +108,5 @@ class BoundGemm:
                 library.set_stream(library.handle, self._stream)
                 library.set_workspace(library.handle, self._workspace, Gemm.WORKSPACE_BYTES)
                 library.settings = settings
-            return (self._gemm(library.handle, *self._arguments),)
+            status = self._gemm(*self._arguments)
+        return (status and _check(status, self._gemm, self._arguments),)

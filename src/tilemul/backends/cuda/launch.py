@@ -17,6 +17,7 @@ from ...problem import Operand, Problem, Slot
 from .gpu import Gpu
 
 LAUNCH_SECONDS = 4e-6
+CALL_SECONDS = 11e-6  # on the host, for a call's checks and its result's memory
 SEGMENT_STEP = 64  # segments of a sum are multiples of this, which keeps their loads aligned
 
 
@@ -148,6 +149,7 @@ class Route(NamedTuple):
     applies_factors: bool = True  # alpha and beta; if not, a further pass applies them
     segment_step: int = SEGMENT_STEP
     in_panels: bool = True  # whether smaller panels give the same bits
+    host_seconds: float = LAUNCH_SECONDS  # to enqueue it
 
 
 Routes = Callable[[Any, Gpu], Iterator[Route]]  # none if the kernel does not take the problem

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...layout import ALIGNMENT, Shape, ceil_div, round_up, row_bytes, stored_shape
+from ...layout import ALIGNMENT, Shape, ceil_div, round_up, stored_shape
 from ...problem import Operand, Product, Slot
 from . import plan_moves
 from .gpu import Gpu
@@ -27,7 +27,7 @@ _LONGEST_HALVES = 1 << 15  # it may keep a whole sum within the tensor cores
 _UNALIGNED_SHARE = 0.72
 
 
-class Pace(NamedTuple):
+class Speed(NamedTuple):
     """cuBLAS on an H200."""
 
     arithmetic: float  # the share of the plain multiply-add rate; for halves, of the tensor cores'
@@ -36,13 +36,13 @@ class Pace(NamedTuple):
     fixed_terms: int
 
 
-_PACES = {
-    "float16": Pace(0.97, 0.85, 64, 64),
-    "bfloat16": Pace(0.97, 0.85, 64, 64),
-    "float32": Pace(0.88, 0.6, 32, 16),
-    "float64": Pace(2.2, 0.85, 32, 32),
-    "complex64": Pace(0.88 / 4, 0.65, 32, 4),
-    "complex128": Pace(2.2 / 4, 0.8, 16, 48),
+_SPEEDS = {
+    "float16": Speed(0.97, 0.85, 64, 64),
+    "bfloat16": Speed(0.97, 0.85, 64, 64),
+    "float32": Speed(0.88, 0.6, 32, 16),
+    "float64": Speed(2.2, 0.85, 32, 32),
+    "complex64": Speed(0.88 / 4, 0.65, 32, 4),
+    "complex128": Speed(2.2 / 4, 0.8, 16, 48),
 }
 
 
@@ -55,15 +55,20 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     slow = [a or not _is_aligned(*x) for a, x in zip(unreadable, _arrays(p), strict=True)]
     if any(slow) and _padded(p) != p:
         slow = [True] * 3
-    for copied in dict.fromkeys(map(tuple, (unreadable, slow))):
+    is_worth_copies = _seconds(p, False, gpu) - _seconds(p, True, gpu) > LAUNCH_SECONDS
+    options = (unreadable, slow) if is_worth_copies or takes_halves(p) else (unreadable,)
+    for copied in dict.fromkeys(map(tuple, options)):
         steps, copying = _steps(copied, gpu, p, Scratch())
         (gemm,) = (step for step in steps if isinstance(step, Gemm))
         is_aligned = all(_is_aligned(*x) for x in _arrays(gemm))
         # With float32 partial sums, it can be 20 times slower for unaligned halves.
         if is_aligned or not takes_halves(p):
-            seconds = 4 * LAUNCH_SECONDS + copying + _seconds(p, is_aligned, gpu)
+            seconds = 2 * LAUNCH_SECONDS + copying + _seconds(p, is_aligned, gpu)
             launches = partial(_launches, copied, gpu)
-            yield Route(seconds, launches, applies_factors=False, in_panels=False)
+            host = (len(steps) + 3) * LAUNCH_SECONDS  # it plans anew for each call
+            yield Route(
+                seconds, launches, applies_factors=False, in_panels=False, host_seconds=host
+            )
 
 
 def _arrays(p: Product | Gemm) -> tuple[tuple[Operand, int, int], ...]:
@@ -72,12 +77,12 @@ def _arrays(p: Product | Gemm) -> tuple[tuple[Operand, int, int], ...]:
 
 def _takes(p: Product) -> bool:
     sizes = (p.m, p.k, p.n)
-    if p.bias or len(p.batch) > 1 or p.k < 2 or max(*sizes, p.matrices) > _LARGEST:
+    if p.bias or len(p.batch) > 1 or max(*sizes, p.matrices) > _LARGEST:
         return False
-    if not (p.a.dtype == p.b.dtype == p.c.dtype and p.c.dtype.name in _PACES):
+    if not (p.a.dtype == p.b.dtype == p.c.dtype and p.c.dtype.name in _SPEEDS):
         return False
     if takes_halves(p):
-        return min(sizes) >= 16 and 32 <= p.k <= _LONGEST_HALVES
+        return min(sizes) > 1 and 32 <= p.k <= _LONGEST_HALVES
     return p.c.dtype == p.sum_dtype and (min(sizes) > 1 or p.c.dtype.kind == "c")
 
 
@@ -109,9 +114,9 @@ def _padded(p: Product) -> Product:
 
 
 def _seconds(p: Product, is_aligned: bool, gpu: Gpu) -> float:
-    if min(p.m, p.n) == 1:
+    if min(p.m, p.n) == 1 or (p.k == 1 and p.matrices == 1):
         return memory_seconds(p, gpu) / 0.8
-    share, memory, tile, fixed_terms = _PACES[p.c.dtype.name]
+    share, memory, tile, fixed_terms = _SPEEDS[p.c.dtype.name]
     rate = share * (gpu.tensor_rate if takes_halves(p) else gpu.fma_rate)
     if p.c.dtype.name in ("float64", "complex128"):
         rate /= gpu.float64_slowdown
@@ -156,5 +161,4 @@ def _room_for(x: Operand, rows: int, columns: int, batch: Shape, scratch: Scratc
     """An input keeps the way that it lies."""
     if x.slot in (Slot.A, Slot.B) and 0 < abs(x.row) < abs(x.column):
         return _room_for(x.T, columns, rows, batch, scratch).T
-    pitch = row_bytes(max(columns, 2), x.dtype.itemsize) // x.dtype.itemsize
-    return plan_moves.room_for(x, batch, rows, columns, scratch, pitch)
+    return plan_moves.aligned_room_for(x, batch, rows, columns, scratch)

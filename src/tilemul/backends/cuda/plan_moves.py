@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ... import inplace
-from ...layout import Shape, stored_shape
+from ...layout import Shape, row_bytes, stored_shape
 from ...problem import Copy, InPlace, Operand
 from .gpu import Gpu
 from .kernels import (
@@ -41,12 +41,17 @@ def plan(p: Copy | InPlace, gpu: Gpu, kernel: str | None, thrift: int = 0) -> St
     return Steps(name, route.seconds, 0, route.launches(p, Scratch()))
 
 
-def room_for(
-    x: Operand, batch: Shape, rows: int, columns: int, scratch: Scratch, pitch: int = 0
-) -> Operand:
-    """Matrices in scratch, broadcast as `x` is, whose rows are dense or `pitch` apart."""
-    room = scratch.take_matrices((*stored_shape(batch, x.batch), rows, pitch or columns), x.dtype)
+def room_for(x: Operand, batch: Shape, rows: int, columns: int, scratch: Scratch) -> Operand:
+    """Dense matrices in scratch, broadcast as `x` is."""
+    room = scratch.take_matrices((*stored_shape(batch, x.batch), rows, columns), x.dtype)
     return replace(room, batch=tuple(own and s for own, s in zip(x.batch, room.batch, strict=True)))
+
+
+def aligned_room_for(
+    x: Operand, batch: Shape, rows: int, columns: int, scratch: Scratch
+) -> Operand:
+    pitch = row_bytes(max(columns, 2), x.dtype.itemsize) // x.dtype.itemsize
+    return room_for(x, batch, rows, pitch, scratch)
 
 
 def copy(batch: Shape, rows: int, columns: int, a: Operand, c: Operand, gpu: Gpu) -> Steps:

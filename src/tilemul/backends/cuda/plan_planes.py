@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import triton.language as tl
 
-from ...layout import ALIGNMENT, Shape, ceil_div, round_up, row_bytes, stacked_strides, stored_shape
+from ...layout import ALIGNMENT, Shape, ceil_div, round_up, stacked_strides, stored_shape
 from ...problem import Operand, Product
 from . import plan_moves
 from .gpu import Gpu
 from .kernels import limbs, planes, planes_hopper
 from .kernels.costs import overlapped, read_bytes, segment_counts
+from .kernels.pairs import GAIN, team_and_tiles
 from .kernels.planes import Pass, Planes
 from .kernels.tiles import count_tiles, is_wide, view
 from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch, Step
@@ -79,7 +80,8 @@ def _routes(
     block = planes.block_of(a.planes.start.dtype)
     storing = 0.028e-9 * p.c.dtype.itemsize if is_wide(view(p.c, p.m, p.n)) else 0.085e-9
     fixed = 1.5e-6 if p.k < block and a_limbs == b_limbs == 1 else 0.5e-6  # zeros are filled in
-    tiles = count_tiles(p, *scheme[0][:2])
+    tiles, packings = count_tiles(p, *scheme[0][:2]), len(a.launches) + len(b.launches)
+    host_seconds = (len(scheme) + packings + bool(packings)) * LAUNCH_SECONDS
     for segments in segment_counts(p, tiles, (gpu.processors, 2 * gpu.processors), shortest=512):
         if scheme[0].columns > 128 and not planes_hopper.stays_inside(p, segments):
             continue
@@ -89,6 +91,8 @@ def _routes(
             step = rows * columns * 64 / (share * gpu.tensor_rate)
             step = max(step, (rows + columns) * 128 / _CACHE_BYTES_PER_SECOND)
             count = count_tiles(p, rows, columns) * segments
+            if gpu.arch == 90 and team_and_tiles(p, rows, columns, gpu.processors)[0] == 2:
+                step /= GAIN
             late = planes_hopper.left_over(count, columns, gpu.processors)
             turns = ceil_div(count - late, gpu.processors) + 0.5 * bool(late)
             busy += turns * (pairs * blocks * step + fixed + rows * columns * storing)
@@ -100,7 +104,8 @@ def _routes(
                 moved += stored * segments * blocks * 128 * (own if is_cached else pairs)
         seconds = overlapped(busy, moved / (0.85 * gpu.bytes_per_second))
         seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
-        yield Route(seconds, partial(_launches, multiply, gpu), segments, len(scheme) == 1, block)
+        run = partial(_launches, multiply, gpu)
+        yield Route(seconds, run, segments, len(scheme) == 1, block, host_seconds=host_seconds)
 
 
 def _launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Step]:
@@ -155,13 +160,15 @@ def _as_it_lies(lines: Lines) -> Planes | None:
 def _copied(lines: Lines, along_k: bool, gpu: Gpu, scratch: Scratch) -> Prepared:
     x, batch, rows, terms = lines
     count, length = (rows, terms) if along_k else (terms, rows)
-    pitch = row_bytes(max(length, 2), x.dtype.itemsize) // x.dtype.itemsize
-    if not along_k and length >= 2048:
-        pitch = round_up(length, 256)  # whole tiles
-    room = plan_moves.room_for(x, batch, count, length, scratch, pitch)
+    if not along_k and length >= 2048:  # whole tiles
+        room = plan_moves.room_for(x, batch, count, round_up(length, 256), scratch)
+    else:
+        room = plan_moves.aligned_room_for(x, batch, count, length, scratch)
     steps = plan_moves.copy(batch, rows, terms, x, room if along_k else room.T, gpu)
     start, strides = Pointer(room.slot, room.offset, room.dtype), stacked_strides(batch, count)
-    return Prepared(_planes(lines, start, pitch, strides, along_k), steps.launches, steps.seconds)
+    return Prepared(
+        _planes(lines, start, room.row, strides, along_k), steps.launches, steps.seconds
+    )
 
 
 def _in_limbs(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:

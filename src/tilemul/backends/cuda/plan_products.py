@@ -1,14 +1,14 @@
 """The planner for products."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from ...problem import Product
 from . import plan_complex, plan_cublas, staging
 from .gpu import Gpu
 from .kernels import combine, fma, plain, shared, shuffle, split, stream, tiny
-from .launch import LAUNCH_SECONDS, Route, Routes, Scratch, Steps, offers
+from .kernels.costs import overlapped
+from .launch import CALL_SECONDS, LAUNCH_SECONDS, Route, Routes, Scratch, Steps, offers
 
 
 def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
@@ -45,24 +45,23 @@ def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
 
     ranked = sorted(
         (
-            (name, route._replace(seconds=route.seconds + _staging_seconds(problem, route, gpu)))
+            (name, route._replace(seconds=_call_seconds(problem, route, gpu)))
             for name, route in offers(_kernels_for(problem), problem, gpu, kernel)
             if route.segments == 1 or not problem.batch_invariant
         ),
         key=lambda offer: offer[1].seconds,
     )
     # Panels add to a route's cost. They cannot cut along k, so a few long lines may not fit.
-    best: tuple[Steps, Route] | None = None
-    for name, route in ranked:
-        if best and best[0].seconds <= route.seconds:
+    best: Steps | None = None
+    name, route = ranked[0]
+    for offer in ranked:
+        if best and best.seconds <= offer[1].seconds:
             break
-        steps, fits = _steps(problem, gpu, name, route, 0)
-        if fits and (not best or steps.seconds < best[0].seconds):
-            best = steps, route
-    name, route = (best[0].kernel, best[1]) if best else ranked[0]
-    if best and not (thrift and route.in_panels):
-        return best[0]
-    return _steps(problem, gpu, name, route, thrift * route.in_panels)[0]
+        steps, fits = _steps(problem, gpu, *offer, 0)
+        if fits and (not best or steps.seconds < best.seconds):
+            best, (name, route) = steps, offer
+    thrift = thrift if route.in_panels else 0
+    return best if best and not thrift else _steps(problem, gpu, name, route, thrift)[0]
 
 
 def _kernels_for(p: Product) -> dict[str, Routes]:
@@ -76,10 +75,13 @@ def _kernels_for(p: Product) -> dict[str, Routes]:
     return found
 
 
-def _staging_seconds(p: Product, route: Route, gpu: Gpu) -> float:
+def _call_seconds(p: Product, route: Route, gpu: Gpu) -> float:
+    """A short call takes as long as the host needs to enqueue it."""
+    device, host = route.seconds, route.host_seconds
     # An overlap costs every route the same, and must not change which one sums.
-    is_staged = staging.is_needed(replace(p, aliased=False), route)
-    return staging.seconds(p, route.segments, gpu) if is_staged else 0.0
+    if staging.is_needed_by(route, p):
+        device, host = device + staging.seconds(p, route.segments, gpu), staging.host_seconds(route)
+    return overlapped(device, CALL_SECONDS + host)
 
 
 def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:
@@ -88,7 +90,7 @@ def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[
     if p.sum_dtype.kind != "c" and max(p.k, min(p.m, p.n)) <= tiny.LARGEST:
         budget = min(budget, 2 * SPARE_BYTES)  # for small matrices, however many there are
     work, last = p, []
-    if staging.is_needed(p, route):
+    if p.aliased or staging.is_needed_by(route, p):
         work = staging.staged(p, route, scratch)
         last = [combine.launch(work, p)]
     elif p.c.dtype.kind == "c":  # its real products are partial sums

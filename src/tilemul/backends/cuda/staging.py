@@ -14,9 +14,9 @@ _EXACT_PANEL_STEP = 64
 _MOST_PROGRAMS = 2**31 - 1
 
 
-def is_needed(p: Product, route: Route) -> bool:
+def is_needed_by(route: Route, p: Product) -> bool:
     has_factors = p.scales or p.adds
-    return p.aliased or route.segments > 1 or (has_factors and not route.applies_factors)
+    return route.segments > 1 or (has_factors and not route.applies_factors)
 
 
 def seconds(p: Product, segments: int, gpu: Gpu) -> float:
@@ -24,6 +24,11 @@ def seconds(p: Product, segments: int, gpu: Gpu) -> float:
         LAUNCH_SECONDS
         + 2.5 * segments * p.matrices * p.m * p.n * accumulator(p).itemsize / gpu.bytes_per_second
     )
+
+
+def host_seconds(route: Route) -> float:
+    """With one more launch. To take scratch, which a lone launch has not, costs as much again."""
+    return max(route.host_seconds, 2 * LAUNCH_SECONDS) + LAUNCH_SECONDS
 
 
 def staged(p: Product, route: Route, scratch: Scratch) -> Product:

@@ -5,8 +5,8 @@
     fetch thread                                   device buffer -> pinned buffer
     drain threads                                                   pinned buffer -> host array
 
-Streams wait for each other on the device, where that takes no thread's waking. Each way, chunks
-take the pinned buffers in turn, so the host's copies run a whole lap ahead of the link or behind it.
+Streams wait for each other on the device, so no thread has to wake between a copy and a kernel.
+Chunks take the pinned buffers in turn, which lets threads fill a lap ahead and drain a lap behind.
 """
 
 import threading

@@ -13,7 +13,7 @@ from .source import THREADS, Constant, Shader
 
 # Guesses at each shader's share of the best rate, from its loads for each multiply-add.
 _TILE_SHARES = {128: 1.0, 64: 0.6}
-_TINY_SHARE = 0.2
+_TINY_SHARE = 0.9
 _DOT_SHARE = 0.08
 
 _QUADS = 4  # that a thread of product_dot.wgsl takes in a turn
@@ -80,7 +80,8 @@ def dot_routes(p: Product, adapter: Adapter, threads: str = "no_subgroups") -> I
 
 
 def _tiny_routes(p: Product, adapter: Adapter) -> Iterator[Route]:
-    side = next((side for side in _TINY_SIDES if side >= max(p.k, p.n)), None)
+    least = max(p.k, p.n) if p.n <= _TINY_SIDES[-1] else p.k  # one team for a row, if it can be
+    side = next((side for side in _TINY_SIDES if side >= least), None)
     if side is None or p.batch_invariant:  # there, n may be the number of the caller's rows
         return
 
@@ -94,7 +95,7 @@ def _tiny_routes(p: Product, adapter: Adapter) -> Iterator[Route]:
         )
         return Dispatch.of(shader, box, groups(box), adapter, scales=p.scales)
 
-    flops = 2 * p.matrices * round_up(p.m, 4) * side**2 / _TINY_SHARE
+    flops = 2 * p.matrices * round_up(p.m, 4) * round_up(p.n, side) * side / _TINY_SHARE
     yield Route(_seconds(p, adapter, flops, groups(Box.of_product(p)), 1), groups, dispatch, side)
 
 

@@ -11,7 +11,7 @@ from .tiles import accumulator, count_tiles
 from .words import LINE, SECTOR
 
 _START_SECONDS = 1e-6  # of a program's life, before its first step and after its last
-CACHE_SPEED = 2.2  # of the L2 cache, over that of the memory
+_CACHE_SPEED = 2.2  # of the L2 cache, over that of the memory
 
 
 class Pace(NamedTuple):
@@ -44,6 +44,15 @@ def touched_bytes(p: Product) -> int:
     return p.moved_bytes - p.input_bytes + read
 
 
+def moving_seconds(
+    p: Product, gpu: Gpu, share: float, tiles: int, rows: int, columns: int
+) -> float:
+    """At a share of the memory's speed. Tiles read their operands again, from the cache at best."""
+    each_term = min(rows, p.m) * element_bytes(p.a) + min(columns, p.n) * element_bytes(p.b)
+    moved = max(touched_bytes(p) / share, tiles * each_term * p.k / _CACHE_SPEED)
+    return moved / gpu.bytes_per_second
+
+
 def overlapped(*seconds: float) -> float:
     """The time for things that mostly happen at once."""
     return sum(x**2.5 for x in seconds) ** 0.4
@@ -69,13 +78,11 @@ def tiled_routes(
 ) -> Iterator[Route]:
     """Routes for a kernel whose programs each walk the sum for one tile of the result."""
     rows, columns, step = tile
-    tiles, share, each_term = count_tiles(p, rows, columns), pace.memory, 0
+    tiles, share = count_tiles(p, rows, columns), pace.memory
     for x, lines, all_lines in ((p.a, rows, p.m), (p.b.T, columns, p.n)):
-        each_term += min(lines, all_lines) * element_bytes(x)
         if 0 < abs(x.row) < abs(x.column) and all_lines > max(lines, 64):  # read in short runs
             share *= min(1, lines * x.dtype.itemsize / LINE) ** 0.5
-    # Tiles read their operands again, from the L2 cache at best.
-    moved = max(touched_bytes(p) / share, tiles * each_term * p.k / CACHE_SPEED)
+    moving = moving_seconds(p, gpu, share, tiles, rows, columns)
     turn = rows * columns * step / (pace.arithmetic * plain_rate(p, gpu))
     turn += pace.step_cycles * CYCLE_SECONDS
     programs = (gpu.processors, pace.resident * gpu.processors)
@@ -84,5 +91,5 @@ def tiled_routes(
         turns = ceil_div(tiles * segments, gpu.processors)
         busy = turns * (steps * turn + pace.fixed_cycles * CYCLE_SECONDS)
         waiting = ceil_div(turns, pace.resident) * (_START_SECONDS + steps * pace.step_seconds)
-        seconds = overlapped(busy, waiting, moved / gpu.bytes_per_second)
+        seconds = overlapped(busy, waiting, moving)
         yield Route(LAUNCH_SECONDS + seconds, launches, segments)

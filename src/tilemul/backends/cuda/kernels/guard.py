@@ -167,12 +167,12 @@ def mend_tile(
     a_turns = gl.max((a_out[0] >= 0).to(gl.int32) + (a_out[1] >= 0))
     b_turns = gl.max((b_out[0] >= 0).to(gl.int32) + (b_out[1] >= 0))
     for turn in range(a_turns):
-        found += product_at(gl.where(turn == 0, a_out[0], a_out[1]), a, a_at, b, b_at, inside)
+        found += product_at(gl.where(turn == 0, a_out[0], a_out[1]), a, a_at, b, b_at, meet)
     for turn in range(b_turns):
         k = gl.where(turn == 0, b_out[0], b_out[1])
         found += product_at(k, b, b_at, a, a_at, meet & (k != a_out[0]) & (k != a_out[1]))
     if a_turns + b_turns > 0:
-        gl.store(where, found, inside)  # a finer mask would narrow the stores, as it would loads
+        gl.store(where, found, meet & ((a_out[0] >= 0) | (b_out[0] >= 0)))
 
     a_risk, b_risk = a_loss + b_top, b_loss + a_top
     needed = gl.maximum(a_risk, b_risk) + 22 + ((a_loss > NONE_LOST) & (b_loss > NONE_LOST))

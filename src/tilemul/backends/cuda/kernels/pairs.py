@@ -2,7 +2,7 @@
 
 Programs 2i and 2i + 1 form a cluster, and own one tile above the other. They take turns to ask for
 b's tile, which arrives in both rings, so a stage is free only when both have done with it. Long
-products run at the power limit, and this traffic's share of the power buys about 5%.
+products run at the power limit, so the energy that this saves becomes speed.
 
 Gluon 3.6 has no words for clusters. `joined` puts them into the PTX of a kernel that has marks.
 """
@@ -19,6 +19,7 @@ from .tiles import View, count_tiles, locate_tile
 
 # Whose PTX has been read. With any other, programs run singly and give the same bits.
 _TRITONS = ("3.6.", "3.7.", "3.8.", "3.9.")
+GAIN = 1.05
 # A pair takes 2.5 us longer to start and end, and waits for the slower one's stores at each tile.
 LEAST_TERMS = 2048
 LEAST_TURNS = 3

@@ -19,7 +19,7 @@ from ....problem import Product
 from ..gpu import CYCLE_SECONDS, Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .complexes import in_real_parts, write_complex
-from .costs import CACHE_SPEED, element_bytes, overlapped, plain_rate, segment_counts, touched_bytes
+from .costs import moving_seconds, overlapped, plain_rate, segment_counts
 from .layouts import LANES, blocked, indices
 from .modular import BY_A_WORD, Modulus, modulus_of, product_of_sizes, reduced, residue
 from .tiles import (
@@ -202,7 +202,7 @@ def launches(t: Tiling, p: Product, scratch: Scratch) -> list[Launch]:
 def _term_cycles(t: Tiling, p: Product, gpu: Gpu) -> float:
     """For a warp. Most go on loads, by the cache lines that its lanes read from."""
     parts, cycles = 1 + (p.c.dtype.kind == "c"), 15 if p.modulus else 3.0
-    cycles += LANES / plain_rate(in_real_parts(p), gpu) / CYCLE_SECONDS * parts
+    cycles += LANES / plain_rate(in_real_parts(p) if parts == 2 else p, gpu) / CYCLE_SECONDS * parts
     for x, lines in ((p.a, min(p.m, ceil_div(LANES, p.n))), (p.b.T, min(p.n, LANES))):
         along_k = abs(x.column) <= abs(x.row) or not x.row
         if p.m * p.n < LANES and x.batch[-1]:  # a warp spans several matrices
@@ -217,16 +217,15 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     for t in TILINGS:
         step, count = t.shape
         programs = ceil_div(p.matrices * p.m * p.n, count)
-        lines = min(p.m, ceil_div(count, p.n)), min(p.n, count)
-        each_term = lines[0] * element_bytes(p.a) + lines[1] * element_bytes(p.b)
-        moved = max(touched_bytes(p) / 0.8, programs * each_term * p.k / CACHE_SPEED)
+        moving = moving_seconds(p, gpu, 0.8, programs, ceil_div(count, p.n), count)
+        step_cycles = t.own * _term_cycles(t, p, gpu)
         for wanted in segment_counts(p, programs, [8 * gpu.processors], shortest=max(256, step)):
             segments = max(wanted, ceil_div(p.k, _LONGEST))
             steps = ceil_div(ceil_div(p.k, segments), step)
             turns = ceil_div(programs * segments, gpu.processors)
-            cycles = 4 * (steps * t.own * _term_cycles(t, p, gpu) + (100 if p.modulus else 30))
+            cycles = 4 * (steps * step_cycles + (100 if p.modulus else 30))
             waiting = ceil_div(turns, 8) * (steps + 2) * 0.4e-6
             busy = turns * cycles * CYCLE_SECONDS
-            seconds = overlapped(busy, waiting, moved / gpu.bytes_per_second)
+            seconds = overlapped(busy, waiting, moving)
             # Where it is close, the others have the more accurate estimates.
             yield Route(1.5 * LAUNCH_SECONDS + 1.1 * seconds, partial(launches, t), segments)

@@ -1,7 +1,7 @@
-// A product with k and n up to SIDE, in registers: batches of tiny matrices, and tall times tiny.
+// A product with k up to SIDE, in registers: tiny batches, tall times tiny, and low-rank updates.
 //
-// A team of SIDE lanes owns up to ROWS rows of one result. Lane j keeps column j of b. It loads
-// term j of four rows of a, and shuffles bring it the other terms, so each element is read once.
+// A team of SIDE lanes owns ROWS x SIDE results. Lane j keeps its column of b. It loads term j of
+// four rows of a, and shuffles bring it the other terms, so the team reads each element once.
 // Where a subgroup is smaller than a team, each lane reads those terms for itself.
 
 // Term `term` of four rows from `row` on, or zeros if there is no such term.
@@ -20,8 +20,9 @@ fn main(
     let team = group_number(group, grid) * TEAMS + thread_number(thread) / u32(SIDE);
     let j = i32(thread_number(thread) % u32(SIDE));
     let block = block_at(team, ROWS, SIDE);
+    let own_column = block.column + j;
     let a_start = address(work.a, block.index, 0, 0);
-    let b_start = address(work.b, block.index, 0, min(j, work.n - 1));
+    let b_start = address(work.b, block.index, 0, min(own_column, work.n - 1));
 
     var column: array<vec4<Sum>, QUADS>;
     for (var i = 0; i < QUADS; i++) { // unrolled
@@ -31,8 +32,8 @@ fn main(
     // Every lane takes every turn, since a shuffle needs the lane that it reads from.
     for (var done = 0; done < min(ROWS, work.m); done += 4) {
         let row = block.row + done;
-        let at = address(work.c, block.index, row, j);
-        let rows = select(0, work.m - row, block.exists && j < work.n);
+        let at = address(work.c, block.index, row, own_column);
+        let rows = select(0, work.m - row, block.exists && own_column < work.n);
         var sums = vec4<Sum>();
         for (var i = 0; i < 4; i++) { // unrolled
             if i < rows {
@@ -53,7 +54,7 @@ fn main(
         }
         for (var i = 0; i < 4; i++) { // unrolled
             if i < rows && is_spoilt(sums[i]) {
-                sum_again(block.index, row + i, j, 0);
+                sum_again(block.index, row + i, own_column, 0);
             } else if i < rows {
                 finish(at + i * work.c.m, sums[i]);
             }

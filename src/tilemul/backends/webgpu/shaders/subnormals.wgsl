@@ -11,13 +11,17 @@ fn size_of(x: f32) -> u32 {
     return bitcast<u32>(x) & ~SIGN;
 }
 
+fn are_subnormal(bits: vec4<u32>) -> vec4<bool> {
+    return bits * 2 - 1 < vec4(0xfffffe);
+}
+
 fn is_subnormal(bits: u32) -> bool {
-    return bits * 2 - 1 < 0xfffffe;
+    return are_subnormal(vec4(bits)).x;
 }
 
 fn marked(x: vec4<f32>) -> vec4<f32> {
     let bits = bitcast<vec4<u32>>(x);
-    let is_lost = vec4(FLUSHES) & (bits * 2 - 1 < vec4(0xfffffe));
+    let is_lost = vec4(FLUSHES) & are_subnormal(bits);
     return bitcast<vec4<f32>>(select(bits, bits | vec4(0x7f800000), is_lost));
 }
 
