@@ -54,6 +54,7 @@ OTHERS = {
     "bool, unaligned": (product(4096, 4, 1001, "bool"), "stream"),
     "complex": (product(2048, 2048, 2048, "complex64", adds=True), "split"),
     "short complex": (product(4096, 4, 4096, "complex64"), "fma"),
+    "outer": (product(4096, 1, 4097, "complex64"), "outer"),
     "dot products": (product(1, 88, 1, "bfloat16", batch=(10**6,)), "plain"),
     "no terms": (product(9, 0, 9, "bool", adds=True), None),
     "small complex": (product(3, 3, 3, "complex128", batch=(9999,)), "plain"),

@@ -73,6 +73,20 @@ def test_a_short_sum_goes_straight_to_the_result(
     assert_product(out.read(), a, b)
 
 
+outer_route = routes("outer")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:5])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("sizes", [(3, 1, 600), (35, 16, 131), (130, 2, 15), (600, 5, 3)], ids=str)
+def test_outer_products_in_every_tile(outer_route, rng, layout, dtype, sizes):
+    a, b = sample(rng, dtype, 2, *sizes[:2]), sample(rng, dtype, 2, *sizes[1:])
+    left, right = (Laid(outer_route.place, x, layout).array for x in (a, b))
+    out = Laid(outer_route.place, np.full_like(a @ b, np.nan), "offset")
+    tm.matmul(left, right, out=out.array, **outer_route.options)
+    assert_product(out.read(), a, b)
+
+
 def test_inf_reaches_the_parts_that_it_should(route):
     a, b = np.ones((300, 1), np.complex64) * (1 + 2j), np.ones((1, 90), np.complex64)
     b[0, 7] = complex(1, np.inf)

@@ -4,6 +4,7 @@
 would not speed up, or that PyTorch refuses, goes on to the kernel that was there before.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -38,21 +39,28 @@ def kernel(name: str, key: str) -> Callable[..., Any]:
 
     def override(*tensors: Any, **options: Any) -> Any:
         a, b = tensors[-2], tensors[-1]
-        # A model's small products pay for this lookup and no more.
-        if is_candidate(a.dtype, a.shape, b.shape):
+        if is_candidate(a.dtype, a.shape, b.numel()):
             result = _if_ours(dimensions, tensors, options)
             if result is not None:
                 return result
         return theirs(keys, *tensors, **options)
 
-    # Dynamo would compile it between a program's graphs. `compiler.disable` costs 0.4 us a call.
-    skip_code(override.__code__)
-    return override
+    def of_two(a: Any, b: Any) -> Any:
+        """Most of a model's products come here, and its small ones pay for every instruction."""
+        return override(a, b) if is_candidate(a.dtype, a.shape, b.numel()) else theirs(keys, a, b)
+
+    # Dynamo would compile them between a program's graphs. `compiler.disable` costs 0.4 us a call.
+    for function in (override, of_two):
+        skip_code(function.__code__)
+    return of_two if name in ("mm", "bmm") else override
 
 
 @lru_cache(maxsize=4096)
 @torch.compiler.disable
-def is_candidate(dtype: Any, a_shape: Shape, b_shape: Shape) -> bool:
+def is_candidate(dtype: Any, a_shape: Shape, b_size: int) -> bool:
+    """b's shape follows from its size, which is the quicker to ask for."""
+    inner = (*a_shape[:-2], *a_shape[-1:])
+    b_shape = (*inner, b_size // max(math.prod(inner), 1))
     posed = _posed(dtype, a_shape, dense_strides(a_shape), b_shape, dense_strides(b_shape))
     return posed is not None and choice.is_candidate(posed[0])
 

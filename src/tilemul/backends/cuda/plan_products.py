@@ -6,7 +6,7 @@ from functools import partial
 from ...problem import Product
 from . import plan_complex, plan_cublas, staging
 from .gpu import Gpu
-from .kernels import combine, fma, plain, shared, shuffle, split, stream, tiny
+from .kernels import combine, fma, outer, plain, shared, shuffle, split, stream, tiny
 from .kernels.costs import overlapped
 from .launch import CALL_SECONDS, LAUNCH_SECONDS, Route, Routes, Scratch, Steps, offers
 
@@ -22,6 +22,7 @@ KERNELS: dict[str, Routes] = {
     "cublas": plan_cublas.routes,
     "fma": fma.routes,
     "mma": fma.tensor_routes,
+    "outer": outer.routes,
     "plain": plain.routes,
     "planes": partial(_planes, "routes"),
     "planes-portable": partial(_planes, "portable_routes"),
@@ -32,6 +33,7 @@ KERNELS: dict[str, Routes] = {
     "stream": stream.routes,
     "tiny": tiny.routes,
 }
+_COMPLEX = ("cublas", "outer", "plain")  # the others take complex numbers as real ones
 _MODULAR = ("plain", "planes", "planes-portable")
 
 SPARE_BYTES = 32 << 20
@@ -69,7 +71,7 @@ def _kernels_for(p: Product) -> dict[str, Routes]:
     found = {name: KERNELS[name] for name in names}
     if p.c.dtype.kind == "c":
         return {
-            name: routes if name in ("cublas", "plain") else partial(plan_complex.routes, routes)
+            name: routes if name in _COMPLEX else partial(plan_complex.routes, routes)
             for name, routes in found.items()
         }
     return found

@@ -137,7 +137,7 @@ def launch_complex(
 
 def _launch(kernel: Any, staged: Product, parts: Operand, p: Product, **own: Any) -> Launch:
     segments, size = (staged.batch[-1], parts.batch[-1]) if staged.whole_k else (1, 0)
-    at_once = 1 if segments <= 4 else 16 if segments <= 64 else 256
+    at_once = next((count for count in (1, 4, 16) if segments <= 4 * count), 256)
     elements = 2048 // at_once
     columns = min(elements, 4 if p.n <= 4 else 32 if p.n <= 64 else 256)
     first = view(parts, p.m, p.n)

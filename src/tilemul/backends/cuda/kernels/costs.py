@@ -66,6 +66,7 @@ def segment_counts(p: Product, tiles: int, programs: Iterable[int], shortest: in
 def plain_rate(p: Product, gpu: Gpu) -> float:
     """Multiply-adds per second on one multiprocessor, outside the tensor cores."""
     slowdown = {"float32": 1, "int32": 2, "float64": gpu.float64_slowdown}
+    slowdown |= {"complex64": 4, "complex128": 4 * gpu.float64_slowdown}
     return gpu.fma_rate / slowdown.get(accumulator(p).name, 8)
 
 

@@ -202,7 +202,7 @@ def launches(t: Tiling, p: Product, scratch: Scratch) -> list[Launch]:
 def _term_cycles(t: Tiling, p: Product, gpu: Gpu) -> float:
     """For a warp. Most go on loads, by the cache lines that its lanes read from."""
     parts, cycles = 1 + (p.c.dtype.kind == "c"), 15 if p.modulus else 3.0
-    cycles += LANES / plain_rate(in_real_parts(p) if parts == 2 else p, gpu) / CYCLE_SECONDS * parts
+    cycles += LANES / plain_rate(p, gpu) / CYCLE_SECONDS / parts
     for x, lines in ((p.a, min(p.m, ceil_div(LANES, p.n))), (p.b.T, min(p.n, LANES))):
         along_k = abs(x.column) <= abs(x.row) or not x.row
         if p.m * p.n < LANES and x.batch[-1]:  # a warp spans several matrices

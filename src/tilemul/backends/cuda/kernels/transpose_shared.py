@@ -48,6 +48,7 @@ SWAP_TILES = {
     8: (64, 64, 16),
     16: (32, 32, 8),
 }
+UNALIGNED_SWAP_TILES = SWAP_TILES | {1: (64, 64, 4), 2: (64, 64, 4), 4: (64, 64, 2), 8: (32, 32, 4)}
 
 
 @gluon.jit
@@ -96,25 +97,19 @@ def store_tile(
     row: gl.tensor,
     column: gl.tensor,
     WRITE: gl.constexpr,
-    TRADES: gl.constexpr,
+    ROTATES: gl.constexpr,
     AT_EDGE: gl.constexpr,
 ) -> None:
-    """Each lane has two words of a row. Unless they trade places up to the row's first aligned
-    word, both of a warp's stores leave sectors part written at both ends."""
-    if TRADES:
-        ROWS: gl.constexpr = words.shape[0]
-        halves = gl.split(words.reshape((ROWS, 2, 32, 1)).permute((0, 2, 3, 1)))
-        left, right = gl.convert_layout(halves[0], WRITE), gl.convert_layout(halves[1], WRITE)
-        down, lane = indices(ROWS, 0, WRITE), indices(32, 1, WRITE)
+    """A row that is rotated to an aligned start has sectors part written only at its two ends."""
+    if ROTATES:
+        down, across = indices(words.shape[0], 0, WRITE), indices(words.shape[1], 1, WRITE)
         skew = skew_of(addresses(start, c, row, column), 32) + down * c.row.to(gl.int32)
-        for turn in gl.static_range(2):
-            is_right = (lane < (-skew & 31)) != (turn == 1)
-            across = gl.where(is_right, lane + 32, lane)
-            target, inside = tile_at(start, c, row, column, down, across, AT_EDGE)
-            gl.store(target, gl.where(is_right, right, left), inside)
+        across = across + (-skew & 31) & words.shape[1] - 1
+        words = gl.gather(words, across, 1)
+        target, inside = tile_at(start, c, row, column, down, across, AT_EDGE)
     else:
         target, inside = words_at(c, start, row, column, words.shape, WRITE, AT_EDGE)
-        gl.store(target, words, inside)
+    gl.store(target, words, inside)
 
 
 @gluon.jit
@@ -127,7 +122,7 @@ def swap_pair(
     SHAPE: gl.tuple,
     READ: gl.constexpr,
     WRITE: gl.constexpr,
-    TRADES: gl.constexpr,
+    ROTATES: gl.constexpr,
     AT_EDGE: gl.constexpr,
 ) -> None:
     first, first_present = words_at(a, start, row, column, SHAPE, READ, AT_EDGE)
@@ -135,8 +130,8 @@ def swap_pair(
     one, other = gl.load(first, first_present), gl.load(second, second_present)
     one, other = gl.convert_layout(one, WRITE), gl.convert_layout(other, WRITE)
     wait_for_warps()
-    store_tile(one, c, start, row, column, WRITE, TRADES, AT_EDGE)
-    store_tile(other, c, start, column, row, WRITE, TRADES, AT_EDGE)  # or again, on the diagonal
+    store_tile(one, c, start, row, column, WRITE, ROTATES, AT_EDGE)
+    store_tile(other, c, start, column, row, WRITE, ROTATES, AT_EDGE)  # or again, on the diagonal
 
 
 @gluon.jit
@@ -147,7 +142,7 @@ def swap_tiles(
     SHAPE: gl.tuple,
     READ: gl.constexpr,
     WRITE: gl.constexpr,
-    TRADES: gl.constexpr,
+    ROTATES: gl.constexpr,
 ) -> None:
     """`a` is `c` transposed. A program owns tile (i, j) and its mirror image (j, i)."""
     side = gl.cdiv(c.rows, SHAPE[0])
@@ -158,9 +153,9 @@ def swap_tiles(
         start = matrix_start(c, batch, index)
         row, column = i * SHAPE[0], (i + ahead) % side * SHAPE[0]
         if at_edge(c, row, column, SHAPE[0], SHAPE[0]):
-            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, TRADES, True)
+            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, ROTATES, True)
         else:
-            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, TRADES, False)
+            swap_pair(a, c, start, row, column, SHAPE, READ, WRITE, ROTATES, False)
 
 
 def _layout(x: View, size: int, shape: tuple[int, int, int], warps: int) -> Any:
@@ -178,7 +173,7 @@ def _launch(
     rows, columns, warps = tile
     a, c = (view(in_words(x), p.m, p.n) for x in (source, p.c))
     shape, size = (rows, columns, parts(p.c.dtype)), p.c.dtype.itemsize
-    trades = isinstance(p, InPlace) and not is_wide(c) and (p.c.column, size, columns) == (1, 4, 64)
+    rotates = isinstance(p, InPlace) and not is_wide(c) and p.c.column == 1 and 2 <= size <= 8
     whole_rows = gl.BlockedLayout([1, 1, 1], [1, LANES, 1], [warps, 1, 1], [1, 0, 2])  # to a warp
     return Launch.of(
         kernel,
@@ -190,8 +185,8 @@ def _launch(
         CONJ=isinstance(p, Copy) and p.conj,
         SHAPE=shape,
         READ=_layout(a, size, shape, warps),
-        WRITE=whole_rows if trades else _layout(c, size, shape, warps),
-        TRADES=trades,
+        WRITE=whole_rows if rotates else _layout(c, size, shape, warps),
+        ROTATES=rotates,
     )
 
 
@@ -231,5 +226,5 @@ def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
 
 def swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
     size = p.c.dtype.itemsize
-    tile = _fitted(SWAP_TILES[size] if _is_aligned(p) or size > 4 else (64, 64, 4), p)
+    tile = _fitted((SWAP_TILES if _is_aligned(p) else UNALIGNED_SWAP_TILES)[size], p)
     yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9, partial(swap_launches, tile))
