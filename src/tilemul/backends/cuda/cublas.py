@@ -109,4 +109,4 @@ class BoundGemm:
                 library.set_workspace(library.handle, self._workspace, Gemm.WORKSPACE_BYTES)
                 library.settings = settings
             status = self._gemm(*self._arguments)
-        return (status and _check(status, self._gemm, self._arguments),)
+        return (_check(status, self._gemm, self._arguments),)

@@ -162,14 +162,14 @@ def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], speed: float = 1) -> 
         if sum(narrow) > 96 * tile.warps:
             continue  # an address for each load would not fit the registers
         arithmetic, memory, resident, step_seconds = tile.pace[:4]
-        step_cycles = 3.4 * sum(narrow)
         if tile in FLOAT32_TILES and b.row_major.value:
             arithmetic /= 1 + tile.step / 9  # a warp's reads of shared memory fall on one bank
         if min(size for _, size in loads) < 4 and tile.stages > 1:
-            step_seconds += 0.7e-6  # such loads cannot run ahead
-            step_cycles += 500 * (resident == 1)  # and no other program fills the wait
+            step_seconds += 0.7e-6 + 0.03e-6 * sum(narrow) / tile.warps  # they cannot run ahead
         fixed_cycles = 110 * tile.warps + 2.5 * tile.rows * tile.columns / c_width / LANES
-        pace = Pace(arithmetic * speed, memory, resident, step_seconds, step_cycles, fixed_cycles)
+        pace = Pace(
+            arithmetic * speed, memory, resident, step_seconds, 3.4 * sum(narrow), fixed_cycles
+        )
         yield from tiled_routes(p, gpu, partial(launches, tile), tile[:3], pace)
 
 
