@@ -65,6 +65,7 @@ OTHERS = {
     "gemv, transposed": (product(8192, 8192, 1, transposed=True), "stream"),
     "ger": (product(8001, 1, 8001, adds=True), "stream"),
     "long sum": (product(8, 10**7, 8, "int32"), "stream"),
+    "odd square": (transposition(8001, 8001, in_place=True), "realign"),
     "rectangle": (transposition(3001, 2003, in_place=True), None),
     "wide rectangle": (transposition(2003, 3001, in_place=True), None),
     **{

@@ -132,6 +132,15 @@ def test_squares_in_place(place, rng, dtype, n):
     assert_same_bits(square.read(), a.swapaxes(-1, -2))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("n", [3, 131])
+def test_unaligned_squares_in_place(device_place, rng, dtype, n):
+    a = any_bits(rng, dtype, 2, n, n)
+    square = Laid(device_place, a, "offset")
+    tm.transpose_inplace(square.array, kernel="realign")
+    assert_same_bits(square.read(), a.swapaxes(-1, -2))
+
+
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [

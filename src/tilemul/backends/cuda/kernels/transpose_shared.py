@@ -48,7 +48,7 @@ SWAP_TILES = {
     8: (64, 64, 16),
     16: (32, 32, 8),
 }
-UNALIGNED_SWAP_TILES = SWAP_TILES | {1: (64, 64, 4), 2: (64, 64, 4), 4: (64, 64, 2), 8: (32, 32, 4)}
+ROTATED_SWAP_TILES = {2: (64, 64, 4), 4: (64, 64, 2), 8: (32, 32, 4)}
 
 
 @gluon.jit
@@ -168,12 +168,16 @@ def _layout(x: View, size: int, shape: tuple[int, int, int], warps: int) -> Any:
 
 
 def _launch(
-    kernel: Any, programs: int, p: Copy | InPlace, source: Operand, tile: tuple[int, int, int]
+    kernel: Any,
+    programs: int,
+    p: Copy | InPlace,
+    source: Operand,
+    tile: tuple[int, int, int],
+    rotates: bool = False,
 ) -> Launch:
     rows, columns, warps = tile
     a, c = (view(in_words(x), p.m, p.n) for x in (source, p.c))
     shape, size = (rows, columns, parts(p.c.dtype)), p.c.dtype.itemsize
-    rotates = isinstance(p, InPlace) and not is_wide(c) and p.c.column == 1 and 2 <= size <= 8
     whole_rows = gl.BlockedLayout([1, 1, 1], [1, LANES, 1], [warps, 1, 1], [1, 0, 2])  # to a warp
     return Launch.of(
         kernel,
@@ -194,9 +198,11 @@ def launches(tile: tuple[int, int, int], p: Copy, scratch: Scratch) -> list[Laun
     return [_launch(transpose_tiles, count_tiles(p, *tile[:2]), p, p.a, tile)]
 
 
-def swap_launches(tile: tuple[int, int, int], p: InPlace, scratch: Scratch) -> list[Launch]:
+def swap_launches(
+    tile: tuple[int, int, int], rotates: bool, p: InPlace, scratch: Scratch
+) -> list[Launch]:
     side = ceil_div(p.m, tile[0])
-    return [_launch(swap_tiles, p.matrices * side * (side // 2 + 1), p, p.c.T, tile)]
+    return [_launch(swap_tiles, p.matrices * side * (side // 2 + 1), p, p.c.T, tile, rotates)]
 
 
 def _fitted(tile: tuple[int, int, int], p: Copy | InPlace) -> tuple[int, int, int]:
@@ -226,5 +232,13 @@ def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
 
 def swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
     size = p.c.dtype.itemsize
-    tile = _fitted((SWAP_TILES if _is_aligned(p) else UNALIGNED_SWAP_TILES)[size], p)
-    yield Route(LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9, partial(swap_launches, tile))
+    tile = _fitted(SWAP_TILES[size] if _is_aligned(p) or size > 4 else (64, 64, 4), p)
+    seconds = LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9
+    yield Route(seconds, partial(swap_launches, tile, False))
+
+
+def rotated_swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
+    tile = ROTATED_SWAP_TILES.get(p.c.dtype.itemsize)
+    if tile and p.c.column == 1 and not _is_aligned(p):
+        seconds = LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.95
+        yield Route(seconds, partial(swap_launches, _fitted(tile, p), True))
