@@ -30,7 +30,7 @@ def shaders(problem, adapter=LARGE):
         (product(4096, 4096, 4096), "shared", "product_tiled", "shared"),
         (product(8001, 8001, 1), "shuffle", "product_dot", "dot"),
         (product(1, 8001, 8001), "shuffle", "product_dot", "dot"),
-        (product(8001, 1, 8001, adds=True), "shuffle", "product_dot", "dot"),
+        (product(8001, 1, 8001, adds=True), "shuffle", "product_tiny", "dot"),
         (product(8, 8, 8, batch=(10**5,)), "shuffle", "product_tiny", "dot"),
         (product(10**6, 16, 16), "shuffle", "product_tiny", "shared"),
         (transposition(8001, 8001), "shared", "transpose_tiled", "shared"),
