@@ -53,6 +53,11 @@ def moving_seconds(
     return moved / gpu.bytes_per_second
 
 
+def splits_sectors(p: Product, columns: int) -> bool:
+    """Whether neighbouring tiles of this width write parts of the same sectors."""
+    return p.n > columns and p.c.row * p.c.dtype.itemsize % SECTOR > 0
+
+
 def overlapped(*seconds: float) -> float:
     """The time for things that mostly happen at once."""
     return sum(x**2.5 for x in seconds) ** 0.4

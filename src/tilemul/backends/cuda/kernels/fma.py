@@ -17,7 +17,7 @@ from ....layout import ALIGNMENT
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch, element_type
-from .costs import Pace, tiled_routes
+from .costs import Pace, splits_sectors, tiled_routes
 from .layouts import LANES
 from .tiles import (
     Factors,
@@ -166,6 +166,8 @@ def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], speed: float = 1) -> 
             arithmetic /= 1 + tile.step / 9  # a warp's reads of shared memory fall on one bank
         if min(size for _, size in loads) < 4 and tile.stages > 1:
             step_seconds += 0.7e-6 + 0.03e-6 * sum(narrow) / tile.warps  # they cannot run ahead
+        if tile in FLOAT32_TILES and splits_sectors(p, tile.columns):
+            memory /= 1 + p.result_bytes / p.moved_bytes  # the result takes twice as long
         fixed_cycles = 110 * tile.warps + 2.5 * tile.rows * tile.columns / c_width / LANES
         pace = Pace(
             arithmetic * speed, memory, resident, step_seconds, 3.4 * sum(narrow), fixed_cycles

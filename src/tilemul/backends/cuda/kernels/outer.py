@@ -18,7 +18,7 @@ from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
 from .complexes import in_real_parts
-from .costs import Pace, tiled_routes
+from .costs import Pace, splits_sectors, tiled_routes
 from .layouts import blocked, indices
 from .tiles import (
     View,
@@ -30,7 +30,6 @@ from .tiles import (
     tile_at,
     widest_view,
 )
-from .words import SECTOR
 
 _LONGEST = 16
 _TILES = ((4, 256), (16, 64), (64, 16), (256, 4))  # in complex numbers
@@ -78,9 +77,8 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     is_alike = p.a.dtype == p.b.dtype == p.c.dtype == p.sum_dtype
     if not (is_alike and p.c.dtype.kind == "c" and p.k <= _LONGEST and p.c.column == 1):
         return
-    splits_sectors = p.c.row * p.c.dtype.itemsize % SECTOR > 0
     for tile in _TILES:
-        seams = splits_sectors * p.matrices * p.m * ((p.n - 1) // tile[1])
+        seams = splits_sectors(p, tile[1]) * p.matrices * p.m * ((p.n - 1) // tile[1])
         for route in tiled_routes(p, gpu, partial(launches, tile), (*tile, 1), _PACE):
             seconds = route.seconds + seams * _SEAM_SECONDS
             yield route._replace(seconds=seconds, applies_factors=False)
