@@ -298,13 +298,19 @@ def test_the_sweep_repeats_with_its_seed_and_puts_the_worst_first(files, capsys,
         )
         assert main([*command.split(), "--peers", "numpy"]) == 0
         assert f"seed {seed}" in (printed := capsys.readouterr().out) and "have no peer" in printed
-        assert int(printed.split("scratch is at most ")[1].split("%")[0]) <= 100
+        assert "scratch is" not in printed and "MiB" not in printed  # the CPU's is not counted
         rows = json.loads((tmp_path / "r.json").read_text())["rows"]
         ratios = [row["speedups"]["NumPy"] for row in rows]
         assert len(ratios) == 12 and ratios == sorted(ratios)
         return {row["case"] for row in rows}
 
     assert swept(1) == swept(1) != swept(2)
+
+
+def test_the_sweep_gives_the_largest_share_of_the_scratch_limit():
+    row = run.Row("case", "cuda fma", 1, 1, True, 1.0, {run.OURS: 1.0}, {}, 30, 200)
+    rows = [row, replace(row, scratch_bytes=90), replace(row, scratch_bytes=None)]
+    assert list(sweep.summary(rows))[-1] == "scratch is at most 45% of its limit"
 
 
 @pytest.mark.parametrize(

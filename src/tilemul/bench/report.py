@@ -50,7 +50,7 @@ def rate(row: Row) -> str:
 
 
 def scratch(row: Row) -> str:
-    return f"{_rounded(row.scratch_bytes / 2**20)} MiB"
+    return "" if row.scratch_bytes is None else f"{_rounded(row.scratch_bytes / 2**20)} MiB"
 
 
 def _rounded(x: float) -> str:

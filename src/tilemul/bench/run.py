@@ -34,7 +34,7 @@ class Row:
     limit_seconds: float
     seconds: dict[str, float]  # by contender
     errors: dict[str, float]
-    scratch_bytes: int  # that the call takes from the allocator
+    scratch_bytes: int | None  # on a GPU: the CPU's plans do not count their blocks
     most_scratch_bytes: int  # by the manual
 
     @property
@@ -82,7 +82,7 @@ def measure(
         limit,
         times,
         errors,
-        plan.scratch_bytes if plan else 0,
+        plan.scratch_bytes if plan and plan.backend != "cpu" else None,
         most_scratch_bytes(plan.problem) if plan else 0,
     )
 

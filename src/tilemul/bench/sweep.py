@@ -72,5 +72,6 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
             f"{sum(lag > 10e-6 for lag in lags)} over 10 us"
         )
     yield f"{len(rows) - len(times)} have no peer"
-    share = max(row.scratch_bytes / (row.most_scratch_bytes or 1) for row in rows)
-    yield f"scratch is at most {share:.0%} of its limit"
+    shares = [x.scratch_bytes / x.most_scratch_bytes for x in rows if x.scratch_bytes is not None]
+    if shares:
+        yield f"scratch is at most {max(shares):.0%} of its limit"
