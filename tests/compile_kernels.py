@@ -9,11 +9,13 @@ import sys
 
 from problems import GPUS, product, transposition, with_bias
 
+from tilemul.backends.cuda import fma_tiles
 from tilemul.backends.cuda.compiler import Variant, compile_variant
-from tilemul.backends.cuda.kernels import fma
+from tilemul.backends.cuda.kernels import fma, fma_complex
 from tilemul.backends.cuda.launch import Launch, Scratch
 from tilemul.backends.cuda.plan import plan
 from tilemul.backends.cuda.program import parameters_of
+from tilemul.dtypes import real_type, resolve
 
 NAMED = {
     f"{kernel} {name} {dtype}": (problem(dtype), kernel)
@@ -48,6 +50,7 @@ OTHERS = {
             ("planes", "float16", (4096, 4096, 4097)),
             ("stream", "float32", (8001, 8001, 2)),
             ("tiny", "float32", (99999, 3, 3)),
+            ("outer", "float32", (8001, 2, 8001)),
             ("plain", "int32", (9, 9, 9)),
         ]
     },
@@ -55,6 +58,9 @@ OTHERS = {
     "complex": (product(2048, 2048, 2048, "complex64", adds=True), "split"),
     "short complex": (product(4096, 4, 4096, "complex64"), "fma"),
     "outer": (product(4096, 1, 4097, "complex64"), "outer"),
+    "outer, bool": (product(4096, 4, 1001, "bool", adds=True), "outer"),
+    "skewed loads": (product(99999, 4001, 54, "float16"), "mma"),
+    "skewed stores": (product(9999, 9, 9999, "bfloat16", adds=True), "mma"),
     "dot products": (product(1, 88, 1, "bfloat16", batch=(10**6,)), "plain"),
     "no terms": (product(9, 0, 9, "bool", adds=True), None),
     "small complex": (product(3, 3, 3, "complex128", batch=(9999,)), "plain"),
@@ -87,18 +93,19 @@ def launches(gpu):
         for step in plan(problem, gpu, kernel).steps:
             if isinstance(step, Launch):
                 yield name, step
-    tables = {
-        "float32": fma.FLOAT32_TILES,
-        "float64": fma.FLOAT64_TILES,
-        "bfloat16": fma.HALF_TILES,
-        "int8": fma.BYTE_TILES,
-    }
-    for dtype, tiles in tables.items():
+    tables = [
+        (fma, "float32", fma_tiles.FLOAT32),
+        (fma, "float64", fma_tiles.FLOAT64),
+        (fma, "bfloat16", fma_tiles.HALF),
+        (fma, "int8", fma_tiles.BYTE),
+        (fma_complex, "complex64", fma_tiles.COMPLEX64),
+        (fma_complex, "complex128", fma_tiles.COMPLEX128),
+    ]
+    for kernel, dtype, tiles in tables:
         for tile in tiles:
-            yield (
-                f"{dtype} {tile[:3]}",
-                fma.launches(tile, product(512, 512, 512, dtype), Scratch())[0],
-            )
+            form = fma.Form(tile, real_type(resolve(dtype)))
+            (launch,) = kernel.launches(form, product(512, 512, 512, dtype), Scratch())
+            yield f"{dtype} {tile[:3]}", launch
 
 
 def main(arch):

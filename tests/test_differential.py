@@ -22,8 +22,8 @@ from tilemul.dtypes import NAMES, resolve
 
 CASES = 8
 KERNELS = {
-    "cuda.plan_products": "cublas fma mma outer plain planes planes-portable shared shuffle "
-    "split split-portable stream tiny",
+    "cuda.plan_products": "cublas fma fma-complex mma outer plain planes planes-portable shared "
+    "shuffle split split-portable stream tiny",
     "cuda.plan_moves": "shared realign gather shuffle",
     "webgpu.plan_products": "shared shuffle dot",
     "webgpu.plan_moves": "shared shuffle gather",

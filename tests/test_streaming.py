@@ -518,7 +518,7 @@ class TestOnAGpu:
         """The most that the driver's pool lent out during the call."""
         from cuda.bindings import driver
 
-        from tilemul.backends.cuda.program import checked
+        from tilemul.backends.cuda.errors import checked
 
         device = cuda.device(0)
         key = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_HIGH

@@ -56,10 +56,10 @@ def matmul(
     request = PLAIN_MATMUL
     if batch_invariant or not (backend is kernel is dtype is mod is None and precision == "auto"):
         request = _matmul(backend, kernel, precision, dtype, mod, batch_invariant)
+    if out is None and type(a) is type(b) is Matrix:
+        return wrapped(calls.run_pair(request, a._array, b._array))
     if out is None and not is_watched(a, b) and type(a) in DIRECT and type(b) in DIRECT:
         return calls.run_pair(request, a, b)
-    if out is None and type(a) is type(b) is Matrix:
-        return wrapped(calls.run_pair(request, unwrapped(a), unwrapped(b)))
     return _run(request, (a, b), out)
 
 
@@ -142,10 +142,10 @@ def transpose(
     request = _PLAIN_TRANSPOSE
     if conj or not (backend is kernel is None):
         request = Move("transpose", backend, kernel, conj)
+    if out is None and type(a) is Matrix:
+        return wrapped(calls.run_one(request, a._array))
     if out is None and not is_watched(a, a) and type(a) in DIRECT:
         return calls.run_one(request, a)
-    if out is None and type(a) is Matrix:
-        return wrapped(calls.run_one(request, unwrapped(a)))
     return _run(request, (a,), out)
 
 

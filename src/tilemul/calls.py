@@ -219,8 +219,8 @@ class DeviceCall(Call):
     def _load(self, aliased: bool, thrift: int) -> tuple[Any, Any]:
         """The program, and the allocator of its scratch if it needs any."""
         plan = self._plan(aliased, thrift)
-        size, byte = plan.scratch_bytes, np.dtype(np.uint8)
-        allocate = size and self.framework.allocator((size,), byte, self.ordinal)
+        size = plan.scratch_bytes
+        allocate = size and self.framework.scratch_allocator(size, self.ordinal)
         return self.programs.setdefault((aliased, thrift), (self.device.load(plan), allocate))
 
     def _launch(self, aliased: bool, values: tuple[Any, ...], thrift: int = 0) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 from . import backends, calls, description, dtypes
 from .backends import cuda
 from .frameworks import DRIVER, FRAMEWORKS, Framework
+from .frameworks.base import BYTE
 from .frameworks.webgpu import FRAMEWORK as WEBGPU
 from .layout import DType, Layout, Shape
 from .layout import row_bytes as recommended_row_bytes
 from .rules import PLAIN_MATMUL, Move, Request
 
-_BYTE = np.dtype(np.uint8)
 _COPY = Move("copy")
 _OWN_MEMORY = {"cuda": DRIVER, "webgpu": WEBGPU}
 _DLPACK_WEBGPU = 15
@@ -44,7 +44,7 @@ class Matrix:
                 framework, device = _OWN_MEMORY[backend], 0
                 a = framework.from_host(a, device)
         size = math.prod(layout.shape[:-1]) * layout.strides[-2] * layout.dtype.itemsize
-        buffer, _ = framework.allocator((size,), _BYTE, device)()
+        buffer, _ = framework.allocator((size,), BYTE, device)()
         framework.clear(buffer)
         self._hold(buffer, layout, 0)
         calls.run(_COPY, (a,), self._array)
@@ -304,7 +304,7 @@ def _to_host(array: Any) -> np.ndarray:
 def _as_buffer(buffer: Any) -> Any:
     if not hasattr(buffer, "dtype") and not hasattr(buffer, "layout"):
         try:
-            return np.frombuffer(buffer, _BYTE)
+            return np.frombuffer(buffer, BYTE)
         except (TypeError, BufferError) as error:
             raise TypeError(f"a buffer is a dense array or bytes-like: {error}") from None
     framework, _, layout = calls.inspect(buffer)

@@ -14,6 +14,8 @@ from ..layout import DType, Layout, Shape
 Signature = tuple[Any, ...]
 Allocator = Callable[[], tuple[Any, int]]
 
+BYTE = np.dtype(np.uint8)
+
 
 class Framework(ABC):
     name: str
@@ -36,6 +38,10 @@ class Framework(ABC):
     @abstractmethod
     def allocator(self, shape: Shape, dtype: DType, device: int | None) -> Allocator:
         """A function that returns a new dense array and its address, or raises MemoryError."""
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        """The same for bytes that need be no array, which some frameworks give sooner."""
+        return self.allocator((size,), BYTE, device)
 
     @abstractmethod
     def view(self, buffer: Any, layout: Layout, offset: int) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 from .. import dlpack
 from ..backends import cuda
 from ..layout import DType, Shape
-from .base import Allocator, Signature
+from .base import BYTE, Allocator, Signature
 from .driver import DRIVER, DriverArray
 from .numpy import NumPy
 
@@ -39,7 +39,7 @@ class Borrowed(NumPy):
 
     def allocator(self, shape: Shape, dtype: DType, device: int | None) -> Allocator:
         size = math.prod(shape) * dtype.itemsize
-        allocate_bytes = super().allocator((size + _HOST_ALIGNMENT,), np.dtype(np.uint8), None)
+        allocate_bytes = super().allocator((size + _HOST_ALIGNMENT,), BYTE, None)
 
         def allocate() -> tuple[Any, int]:
             memory, _ = allocate_bytes()
@@ -68,7 +68,7 @@ class Borrowed(NumPy):
 def wait_for_default_stream(device: int) -> None:
     from cuda.bindings import driver
 
-    from ..backends.cuda.program import checked
+    from ..backends.cuda.errors import checked
 
     with cuda.device(device).current():
         checked(driver.cuStreamSynchronize(0))

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from .. import dtypes
 from ..layout import ALIGNMENT, DType, Layout, Shape, dense_strides
-from .base import Allocator, Framework, Signature, out_of_memory
+from .base import BYTE, Allocator, Framework, Signature, out_of_memory
 
 
 def takes(tensor_type: Any) -> bool:
@@ -65,6 +65,18 @@ class PyTorch(Framework):
             except refusal:
                 raise out_of_memory(shape, dtype, device) from None
             return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        place = _place(device)
+
+        def allocate() -> tuple[Any, int]:
+            try:
+                storage = torch.UntypedStorage(size, device=place)
+            except torch.OutOfMemoryError:
+                raise out_of_memory((size,), BYTE, device) from None
+            return storage, storage.data_ptr()
 
         return allocate
 

@@ -118,12 +118,18 @@ def compile_variant(variant: Variant, arch: int) -> tuple[Binary, str]:
     facts, forms = {"target": target, **vars(options)}, {}
     for form, lower in stages.items():
         code = lower(code, facts)
-        code = forms[form] = joined(code) if form == "ptx" else code
+        code = forms[form] = joined(_doubled(code)) if form == "ptx" else code
     name, ptx = facts["name"], forms["ptx"]
     if facts["global_scratch_size"] or facts["profile_scratch_size"]:
         raise RuntimeError(f"Triton wants scratch memory for {name}, which tilemul never passes")
     parameters = len(set(re.findall(rf"{name}_param_\d+", ptx)))
     return Binary(name, 32 * facts["num_warps"], facts["shared"], parameters, code), ptx
+
+
+def _doubled(ptx: str) -> str:
+    """Triton hands each warp its role in a byte of shared memory, across this barrier. Unless it is
+    passed twice, racecheck misses it, and reports that byte in every program that uses tilemul."""
+    return re.sub(r"barrier\.sync\s+1;", r"\g<0> \g<0>", ptx)
 
 
 def binaries(variants: Sequence[Variant], arch: int) -> list[Binary]:

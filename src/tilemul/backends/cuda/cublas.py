@@ -12,11 +12,10 @@ from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
+from .errors import unseen_by_captures
 from .launch import Gemm
-from .program import checked
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
 _COMPUTE = {"float32": 68, "complex64": 68, "float64": 70, "complex128": 70}
@@ -48,13 +47,8 @@ class Cublas:
 
         self.lock, self.handle = threading.Lock(), c_void_p()
         self.settings: tuple[int, ...] = ()  # the handle's, which calls in a loop tend to repeat
-        # It allocates, which would spoil a graph that is being captured.
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        before = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed))
-        try:
+        with unseen_by_captures():
             function("Create_v2")(ctypes.byref(self.handle))
-        finally:
-            driver.cuThreadExchangeStreamCaptureMode(before)
         self.set_mode = function("SetMathMode", c_int)
         self.set_stream = function("SetStream_v2", c_void_p)
         self.set_workspace = function("SetWorkspace_v2", c_void_p, c_size_t)

@@ -149,7 +149,7 @@ class Route(NamedTuple):
     applies_factors: bool = True  # alpha and beta; if not, a further pass applies them
     segment_step: int = SEGMENT_STEP
     in_panels: bool = True  # whether smaller panels give the same bits
-    host_seconds: float = LAUNCH_SECONDS  # to enqueue it
+    host_seconds: float = LAUNCH_SECONDS  # to enqueue it; our own launches go as one graph
 
 
 Routes = Callable[[Any, Gpu], Iterator[Route]]  # none if the kernel does not take the problem

@@ -33,11 +33,8 @@ def routes(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
         real, _, seconds = _embedded(p, gpu, Scratch())
         for route in real_routes(real, gpu):
             if route.segments == 1:
-                launches, host = (
-                    partial(_embedded_launches, route, gpu),
-                    staging.host_seconds(route),
-                )
-                yield Route(seconds + route.seconds, launches, 1, False, host_seconds=host)
+                launches = partial(_embedded_launches, route, gpu)
+                yield Route(seconds + route.seconds, launches, applies_factors=False)
 
 
 def _embedded(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Product, list[Step], float]:
@@ -66,8 +63,7 @@ def _apart(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
     for route in real_routes(real, gpu):
         if route.segments == 1 or not p.batch_invariant:
             seconds = route.seconds + staging.seconds(real, route.segments, gpu)
-            launches = partial(_apart_launches, route, *parts)
-            yield Route(seconds, launches, host_seconds=staging.host_seconds(route))
+            yield Route(seconds, partial(_apart_launches, route, *parts))
 
 
 def _parts(x: Operand, lines: int) -> Parts:

@@ -18,12 +18,12 @@ from . import plan_moves
 from .gpu import Gpu
 from .kernels import plain
 from .kernels.costs import memory_seconds, overlapped
-from .kernels.fma import takes_halves
+from .kernels.fma import LONGEST_HALVES
 from .kernels.tiles import count_tiles, is_wide, view
 from .launch import LAUNCH_SECONDS, Gemm, Route, Scratch, Step
+from .plan_fma import takes_halves
 
 _LARGEST = 1 << 30
-_LONGEST_HALVES = 1 << 15  # it may keep a whole sum within the tensor cores
 _UNALIGNED_SHARE = 0.72
 
 
@@ -82,7 +82,7 @@ def _takes(p: Product) -> bool:
     if not (p.a.dtype == p.b.dtype == p.c.dtype and p.c.dtype.name in _SPEEDS):
         return False
     if takes_halves(p):
-        return min(sizes) > 1 and 32 <= p.k <= _LONGEST_HALVES
+        return min(sizes) > 1 and 32 <= p.k <= LONGEST_HALVES
     return p.c.dtype == p.sum_dtype and (min(sizes) > 1 or p.c.dtype.kind == "c")
 
 

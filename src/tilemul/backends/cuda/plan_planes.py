@@ -6,7 +6,6 @@ that transpose, or cut into limbs.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ import numpy as np
 import triton.language as tl
 
 from ...layout import ALIGNMENT, Shape, ceil_div, round_up, stacked_strides, stored_shape
-from ...problem import Operand, Product
-from . import plan_moves
+from ...problem import Product
 from .gpu import Gpu
 from .kernels import limbs, planes, planes_hopper
 from .kernels.costs import overlapped, read_bytes, segment_counts
@@ -23,6 +21,7 @@ from .kernels.pairs import GAIN, team_and_tiles
 from .kernels.planes import Pass, Planes
 from .kernels.tiles import count_tiles, is_wide, view
 from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch, Step
+from .lines import Lines, aligned_copy, lines_of
 
 Multiplier = Callable[[Product, Planes, Planes], list[Launch]]
 
@@ -35,15 +34,6 @@ class Prepared(NamedTuple):
     planes: Planes
     launches: Sequence[Step]
     seconds: float
-
-
-class Lines(NamedTuple):
-    """An operand with its segments put together again, and what is broadcast counted once."""
-
-    x: Operand
-    batch: Shape
-    rows: int
-    terms: int
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
@@ -80,8 +70,7 @@ def _routes(
     block = planes.block_of(a.planes.start.dtype)
     storing = 0.028e-9 * p.c.dtype.itemsize if is_wide(view(p.c, p.m, p.n)) else 0.085e-9
     fixed = 1.5e-6 if p.k < block and a_limbs == b_limbs == 1 else 0.5e-6  # zeros are filled in
-    tiles, packings = count_tiles(p, *scheme[0][:2]), len(a.launches) + len(b.launches)
-    host_seconds = (len(scheme) + packings + bool(packings)) * LAUNCH_SECONDS
+    tiles = count_tiles(p, *scheme[0][:2])
     for segments in segment_counts(p, tiles, (gpu.processors, 2 * gpu.processors), shortest=512):
         if scheme[0].columns > 128 and not planes_hopper.stays_inside(p, segments):
             continue
@@ -105,7 +94,7 @@ def _routes(
         seconds = overlapped(busy, moved / (0.85 * gpu.bytes_per_second))
         seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
         run = partial(_launches, multiply, gpu)
-        yield Route(seconds, run, segments, len(scheme) == 1, block, host_seconds=host_seconds)
+        yield Route(seconds, run, segments, len(scheme) == 1, block)
 
 
 def _launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> list[Step]:
@@ -114,13 +103,11 @@ def _launches(multiply: Multiplier, gpu: Gpu, p: Product, scratch: Scratch) -> l
 
 
 def _prepare_both(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Prepared, Prepared]:
-    return _prepare(p, p.a, p.m, gpu, scratch), _prepare(p, p.b.T, p.n, gpu, scratch)
+    return _prepare(p, lines_of(p), gpu, scratch), _prepare(p, lines_of(p.T), gpu, scratch)
 
 
-def _prepare(p: Product, x: Operand, rows: int, gpu: Gpu, scratch: Scratch) -> Prepared:
-    if p.whole_k:
-        x = replace(x, batch=(*x.batch[:-1], 0))
-    lines = Lines(x, stored_shape(p.batch, x.batch), rows, p.whole_k or p.k)
+def _prepare(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:
+    x = lines.x
     wraps_in_a_byte = x.dtype.name == "uint8" and limbs.kept(p) == 1
     if x.dtype.name == "int8" or wraps_in_a_byte:
         lines = lines._replace(x=x.viewed_as(np.dtype(np.int8)))
@@ -158,17 +145,13 @@ def _as_it_lies(lines: Lines) -> Planes | None:
 
 
 def _copied(lines: Lines, along_k: bool, gpu: Gpu, scratch: Scratch) -> Prepared:
-    x, batch, rows, terms = lines
-    count, length = (rows, terms) if along_k else (terms, rows)
-    if not along_k and length >= 2048:  # whole tiles
-        room = plan_moves.room_for(x, batch, count, round_up(length, 256), scratch)
-    else:
-        room = plan_moves.aligned_room_for(x, batch, count, length, scratch)
-    steps = plan_moves.copy(batch, rows, terms, x, room if along_k else room.T, gpu)
-    start, strides = Pointer(room.slot, room.offset, room.dtype), stacked_strides(batch, count)
-    return Prepared(
-        _planes(lines, start, room.row, strides, along_k), steps.launches, steps.seconds
+    room, copy = aligned_copy(lines, along_k, gpu, scratch)
+    pitch, count = (room.row, lines.rows) if along_k else (room.column, lines.terms)
+    start, strides = (
+        Pointer(room.slot, room.offset, room.dtype),
+        stacked_strides(lines.batch, count),
     )
+    return Prepared(_planes(lines, start, pitch, strides, along_k), copy.launches, copy.seconds)
 
 
 def _in_limbs(p: Product, lines: Lines, gpu: Gpu, scratch: Scratch) -> Prepared:

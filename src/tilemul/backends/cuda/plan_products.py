@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...problem import Product
-from . import plan_complex, plan_cublas, staging
+from . import plan_complex, plan_cublas, plan_fma, plan_tidy, staging
 from .gpu import Gpu
-from .kernels import combine, fma, outer, plain, shared, shuffle, split, stream, tiny
+from .kernels import combine, outer, plain, shared, shuffle, split, stream, tiny
 from .kernels.costs import overlapped
 from .launch import CALL_SECONDS, LAUNCH_SECONDS, Route, Routes, Scratch, Steps, offers
 
 
 def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
-    if p.sum_dtype.kind in "biu" or fma.takes_halves(p):
+    if p.sum_dtype.kind in "biu" or plan_fma.takes_halves(p):
         from . import plan_planes  # float32 never needs it, and imports are much of a first call
 
         yield from getattr(plan_planes, name)(p, gpu)
@@ -20,9 +20,10 @@ def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
 
 KERNELS: dict[str, Routes] = {
     "cublas": plan_cublas.routes,
-    "fma": fma.routes,
-    "mma": fma.tensor_routes,
-    "outer": outer.routes,
+    "fma": partial(plan_tidy.routes, plan_fma.routes),
+    "fma-complex": plan_fma.complex_routes,
+    "mma": partial(plan_tidy.routes, plan_fma.tensor_routes),
+    "outer": partial(plan_tidy.routes, outer.routes),
     "plain": plain.routes,
     "planes": partial(_planes, "routes"),
     "planes-portable": partial(_planes, "portable_routes"),
@@ -30,10 +31,11 @@ KERNELS: dict[str, Routes] = {
     "shuffle": shuffle.routes,
     "split": split.routes,
     "split-portable": split.portable_routes,
-    "stream": stream.routes,
+    "stream": partial(plan_tidy.routes, stream.routes),
     "tiny": tiny.routes,
 }
-_COMPLEX = ("cublas", "outer", "plain")  # the others take complex numbers as real ones
+# The others take complex numbers as real ones.
+_COMPLEX = ("cublas", "fma-complex", "outer", "plain")
 _MODULAR = ("plain", "planes", "planes-portable")
 
 SPARE_BYTES = 32 << 20
@@ -79,11 +81,11 @@ def _kernels_for(p: Product) -> dict[str, Routes]:
 
 def _call_seconds(p: Product, route: Route, gpu: Gpu) -> float:
     """A short call takes as long as the host needs to enqueue it."""
-    device, host = route.seconds, route.host_seconds
+    device = route.seconds
     # An overlap costs every route the same, and must not change which one sums.
     if staging.is_needed_by(route, p):
-        device, host = device + staging.seconds(p, route.segments, gpu), staging.host_seconds(route)
-    return overlapped(device, CALL_SECONDS + host)
+        device += staging.seconds(p, route.segments, gpu)
+    return overlapped(device, CALL_SECONDS + route.host_seconds)
 
 
 def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:

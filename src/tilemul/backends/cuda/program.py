@@ -4,27 +4,24 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from cuda.bindings import driver
 
 from .compiler import Binary
+from .errors import checked
+from .graph import Graph
 from .launch import Factor, Launch, Multiple, Pointer, TileMap, leaves
 
 if TYPE_CHECKING:
     from .runtime import Device
 
 _TRITON_SCRATCH_POINTERS = [0, 0]  # Triton ends every kernel's parameters with these
-
-
-def checked(result: tuple[Any, ...]) -> Any:
-    if result[0]:
-        kind = (
-            MemoryError if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
-        )
-        raise kind(f"the CUDA driver failed with {result[0].name}")
-    return result[-1]
+_EACH_THREADS_STREAM = 2  # one name for many streams
+_SHORT_SECONDS = 100e-6  # a longer plan hides the time that its launches take on the host
+RUNS_BEFORE_A_GRAPH = 16  # which have lost about as much time as it takes to build
 
 
 class BoundStep(Protocol):
@@ -39,13 +36,17 @@ class BoundStep(Protocol):
 class Program:
     """A plan, ready to launch."""
 
-    def __init__(self, owner: "Device", launches: Sequence[BoundStep]) -> None:
+    def __init__(self, owner: "Device", launches: Sequence[BoundStep], seconds: float) -> None:
         self._owner = owner
         self._context = int(owner.context)
         self._launches = launches
         self._lock = threading.Lock()  # the launches' parameter blocks are reused
         self._stream: int | None = None
         self._values: tuple[Any, ...] | None = None
+        self._kernels = [x.as_node for x in launches if isinstance(x, Bound)]
+        self._suits_a_graph = 1 < len(self._kernels) == len(launches) and seconds < _SHORT_SECONDS
+        self._graph: Graph | None = None
+        self._runs = 0  # on this stream
 
     def launch(self, stream: int, values: tuple[Any, ...]) -> None:
         """Enqueues the plan, with one value for each Slot."""
@@ -55,6 +56,7 @@ class Program:
         with self._lock:
             if stream != self._stream:
                 self._stream = None  # in case this is interrupted
+                self._graph, self._runs = None, 0
                 for launch in self._launches:
                     launch.aim(stream)
                 self._stream = stream
@@ -62,11 +64,21 @@ class Program:
                 self._values = None
                 for launch in self._launches:
                     launch.fill(values)
+                if self._graph:
+                    self._graph.refresh()
                 self._values = values
-            for launch in self._launches:
-                result = launch.enqueue()
+            graph = self._graph or (self._suits_a_graph and self._graph_if_due(stream))
+            for step in (graph,) if graph and graph.can_run() else self._launches:
+                result = step.enqueue()
                 if result[0]:
                     checked(result)
+
+    def _graph_if_due(self, stream: int) -> Graph | None:
+        self._runs += 1
+        if self._runs == RUNS_BEFORE_A_GRAPH and stream != _EACH_THREADS_STREAM:
+            with suppress(MemoryError):  # the launches need none
+                self._graph = Graph(self._owner, self._kernels, stream)
+        return self._graph
 
 
 class Bound:
@@ -97,12 +109,14 @@ class Bound:
         self._maps = [
             (i, _MapEncoder(p)) for i, p in enumerate(parameters) if isinstance(p, TileMap)
         ]
-        self._config = config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.programs, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = binary.threads, 1, 1
-        config.sharedMemBytes = binary.shared_bytes
+        self._config, self.as_node = driver.CUlaunchConfig(), driver.CUDA_KERNEL_NODE_PARAMS()
+        for config in (self._config, self.as_node):
+            config.gridDimX, config.gridDimY, config.gridDimZ = launch.programs, 1, 1
+            config.blockDimX, config.blockDimY, config.blockDimZ = binary.threads, 1, 1
+            config.sharedMemBytes = binary.shared_bytes
         table = ctypes.addressof(self._table)
-        self.enqueue = partial(driver.cuLaunchKernelEx, config, function, table, 0)
+        self.as_node.func, self.as_node.kernelParams = function, table
+        self.enqueue = partial(driver.cuLaunchKernelEx, self._config, function, table, 0)
 
     def aim(self, stream: int) -> None:
         self._config.hStream = driver.CUstream(stream)

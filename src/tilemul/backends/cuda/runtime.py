@@ -13,10 +13,11 @@ from cuda.bindings import driver
 
 from ...problem import Plan
 from .compiler import Binary, Variant, binaries
+from .errors import checked
 from .gpu import Gpu
 from .launch import Gemm, Launch, Step
 from .link import Link
-from .program import Bound, BoundStep, Program, checked
+from .program import Bound, BoundStep, Program
 from .streams import Stream
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class Device:
         if missing := list({x for x in variants if x} - self._functions.keys()):
             for variant, binary in zip(missing, binaries(missing, self.gpu.arch), strict=True):
                 self._functions[variant] = self._function(binary), binary
-        return Program(self, list(map(self._bound, plan.steps, variants)))
+        return Program(self, list(map(self._bound, plan.steps, variants)), plan.seconds)
 
     def _bound(self, step: Step, variant: Variant | None) -> BoundStep:
         if isinstance(step, Gemm):

@@ -26,11 +26,6 @@ def seconds(p: Product, segments: int, gpu: Gpu) -> float:
     )
 
 
-def host_seconds(route: Route) -> float:
-    """With one more launch. To take scratch, which a lone launch has not, costs as much again."""
-    return max(route.host_seconds, 2 * LAUNCH_SECONDS) + LAUNCH_SECONDS
-
-
 def staged(p: Product, route: Route, scratch: Scratch) -> Product:
     """The product into scratch, bare, and with a result for each segment."""
     if route.segments > 1:

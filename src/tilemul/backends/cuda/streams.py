@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from cuda.bindings import driver
 
-from .program import checked
+from .errors import checked
 
 if TYPE_CHECKING:
     from .runtime import Device

@@ -31,15 +31,23 @@ def times(real: tl.tensor, imaginary: tl.tensor, factor: tl.tuple) -> tuple[tl.t
 
 
 @triton.jit
-def write_complex(
+def with_factors(
     where: tl.tensor, real: tl.tensor, imaginary: tl.tensor, mask: tl.tensor, factors: Factors
-) -> None:
-    """Stores `alpha total + beta c`, as `write_result` does."""
+) -> tuple[tl.tensor, tl.tensor]:
+    """`alpha total + beta c`."""
     if factors.alpha is not None:
         real, imaginary = times(real, imaginary, factors.alpha)
     if factors.beta is not None:
         before = tl.load(where, mask).to(real.dtype), tl.load(where + 1, mask).to(real.dtype)
         added = times(before[0], before[1], factors.beta)
         real, imaginary = real + added[0], imaginary + added[1]
+    return real, imaginary
+
+
+@triton.jit
+def write_complex(
+    where: tl.tensor, real: tl.tensor, imaginary: tl.tensor, mask: tl.tensor, factors: Factors
+) -> None:
+    real, imaginary = with_factors(where, real, imaginary, mask, factors)
     tl.store(where, real.to(where.dtype.element_ty), mask)
     tl.store(where + 1, imaginary.to(where.dtype.element_ty), mask)

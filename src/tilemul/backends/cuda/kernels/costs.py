@@ -81,10 +81,11 @@ def tiled_routes(
     launches: Callable[[Product, Scratch], list[Launch]],
     tile: tuple[int, int, int],
     pace: Pace,
+    tiles: int | None = None,
 ) -> Iterator[Route]:
     """Routes for a kernel whose programs each walk the sum for one tile of the result."""
     rows, columns, step = tile
-    tiles, share = count_tiles(p, rows, columns), pace.memory
+    tiles, share = tiles or count_tiles(p, rows, columns), pace.memory
     for x, lines, all_lines in ((p.a, rows, p.m), (p.b.T, columns, p.n)):
         if 0 < abs(x.row) < abs(x.column) and all_lines > max(lines, 64):  # read in short runs
             share *= min(1, lines * x.dtype.itemsize / LINE) ** 0.5

@@ -1,7 +1,10 @@
-"""Short complex sums in one launch, as outer products added up in registers.
+"""Short sums for a large result, as outer products added up in registers: ger, and up to 16 terms.
 
-A row of the result is taken as real numbers, so its stores are wide. The thread that owns a part
-reads the same part of b, and the other one, which is what embed.py would have written out:
+A thread owns one wide store in each of a few rows, and reads the terms for them from the cache.
+The number of terms is compiled in. skews.py has how unaligned rows are stored.
+
+A row of a complex result is taken as real numbers. The thread that owns a part reads the same part
+of b, and the other one, which is what embed.py would have written out:
 
     real part         x u + y (-v)
     imaginary part    x v + y u          for the terms x + iy of a and u + iv of b
@@ -14,71 +17,157 @@ from functools import partial
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from ....problem import Product
+from ....layout import ALIGNMENT
+from ....problem import Operand, Product
 from ..gpu import Gpu
-from ..launch import Launch, Route, Scratch
+from ..launch import Launch, Route, Scratch, element_type
 from .complexes import in_real_parts
-from .costs import Pace, splits_sectors, tiled_routes
-from .layouts import blocked, indices
-from .tiles import (
-    View,
-    addresses,
-    count_tiles,
-    input_views,
-    locate_tile,
-    matrix_start,
-    tile_at,
-    widest_view,
+from .costs import Pace, tiled_routes
+from .layouts import LANES, blocked, indices, without
+from .skews import (
+    Grid,
+    aligned,
+    as_argument,
+    can_align,
+    grid_of,
+    in_whole_stores,
+    locate_skewed,
+    write_ends,
 )
+from .tiles import (
+    Factors,
+    View,
+    accumulator,
+    addresses,
+    biased,
+    factors_of,
+    input_views,
+    matrix_start,
+    read_addend,
+    view,
+    write_sum,
+)
+from .words import LINE
 
 _LONGEST = 16
-_TILES = ((4, 256), (16, 64), (64, 16), (256, 4))  # in complex numbers
-_PACE = Pace(0.9, 0.86, 8, 0.3e-6, 80, 100)
-_SEAM_SECONDS = 0.55e-9  # for a sector that two programs write
+_WARPS = 4
+# Rows, and stores along each of them.
+TILES = {
+    (2, 256): Pace(0.9, 0.86, 8, 0.1e-6),
+    (4, 128): Pace(0.9, 0.86, 8, 0.1e-6),
+    (8, 128): Pace(0.9, 0.86, 6, 0.1e-6),
+    (16, 32): Pace(0.9, 0.86, 8, 0.1e-6),
+    (32, 32): Pace(0.9, 0.86, 6, 0.1e-6),
+    (64, 8): Pace(0.9, 0.8, 8, 0.1e-6),
+    (256, 2): Pace(0.9, 0.5, 8, 0.1e-6),
+}
 
 
 @gluon.jit
 def outer_products(
-    a: View, b: View, c: View, batch: gl.tuple, SHAPE: gl.tuple, LAYOUT: gl.constexpr
+    a: View,
+    b: View,
+    c: View,
+    batch: gl.tuple,
+    grid: Grid,
+    factors: Factors,
+    SUM: gl.constexpr,
+    K: gl.constexpr,
+    PARTS: gl.constexpr,
+    SHAPE: gl.tuple,
+    WIDTH: gl.constexpr,
+    LAYOUT: gl.constexpr,
 ) -> None:
-    index, row, column = locate_tile(gl.program_id(0), c, SHAPE[0], SHAPE[1])
-    down, across = indices(SHAPE[0], 0, LAYOUT), indices(SHAPE[1], 1, LAYOUT)
-    # Past the edge, the last line is read again and its result dropped.
-    rows, columns = (
-        gl.minimum(row + down, a.rows - 1),
-        gl.minimum((column + across) // 2, b.rows - 1),
-    )
-    a_at = addresses(matrix_start(a, batch, index), a, rows, 0)
-    b_at, part = addresses(matrix_start(b, batch, index), b, columns, 0), across % 2
-    total = gl.zeros(SHAPE, a.start.dtype.element_ty, LAYOUT)
-    for k in range(a.columns):
+    index, row, column = locate_skewed(grid, c, batch, SHAPE[0], SHAPE[1])
+    down, across = indices(SHAPE[0], 0, LAYOUT) * grid.apart, indices(SHAPE[1], 1, LAYOUT)
+    rows, columns = row + down, column + across
+    corner = addresses(matrix_start(c, batch, index), c, row, column)
+    if grid.aligning is None:
+        where, inside = addresses(corner, c, down, across), (rows < c.rows) & (columns < c.columns)
+    else:
+        where = aligned(corner, c, down, across)
+        inside = (rows < c.rows) & in_whole_stores(c, column, across, WIDTH)
+    addend = read_addend(where, inside, factors)  # first, since in an update it is the large one
+
+    # Past an edge, the nearest line is read again and its result dropped.
+    a_lines = gl.minimum(row + indices(SHAPE[0], 0, without(LAYOUT, 1)) * grid.apart, a.rows - 1)
+    b_lines = gl.minimum(gl.maximum(columns, 0) // PARTS, b.rows - 1)
+    a_at = addresses(matrix_start(a, batch, index), a, a_lines, 0)
+    b_at, part = addresses(matrix_start(b, batch, index), b, b_lines, 0), across % PARTS
+    total = gl.zeros(SHAPE, SUM, LAYOUT)
+    for k in gl.static_range(K):
         left, right = addresses(a_at, a, 0, k), addresses(b_at, b, 0, k)
-        other = gl.load(right + (1 - part))
-        total += gl.load(left) * gl.load(right + part)
-        total += gl.load(left + 1) * gl.where(part == 0, -other, other)
-    where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across)
-    gl.store(where, total, inside)
+        x = gl.convert_layout(gl.load(left).to(SUM), LAYOUT)
+        total += x * gl.load(right + part).to(SUM)
+        if PARTS == 2:
+            y, other = gl.convert_layout(gl.load(left + 1), LAYOUT), gl.load(right + (1 - part))
+            total += y * gl.where(part == 0, -other, other)
+
+    total = biased(total, c, rows, columns, factors)
+    write_sum(where, total, addend, inside, factors)
+    if grid.aligning is not None:
+        write_ends(c, where, total, rows, column, across, factors, WIDTH)
+
+
+def _as_real(p: Product) -> Product:
+    if p.c.dtype.kind != "c":
+        return p
+    real = in_real_parts(p)
+    return replace(real, n=2 * p.n, c=replace(real.c, column=1))
+
+
+def _width(real: Product) -> int:
+    """Elements in a store. Bytes have sums of 32 bits, and 16 of those would fill the registers."""
+    return ALIGNMENT // max(real.c.dtype.itemsize, accumulator(real).itemsize // 2)
+
+
+def _shape_and_grid(tile: tuple[int, int], real: Product) -> tuple[tuple[int, int], Grid]:
+    shape = tile[0], tile[1] * _width(real)
+    return shape, grid_of(real, *shape, 1, can_align(real.c, real.m, real.n))
 
 
 def launches(tile: tuple[int, int], p: Product, scratch: Scratch) -> list[Launch]:
-    real, shape = in_real_parts(p), (tile[0], 2 * tile[1])
-    a, b = input_views(real)
-    c, width = widest_view(replace(real.c, column=1), p.m, 2 * p.n)
-    layout = blocked(shape, (1, width), (1, 0))
-    programs = count_tiles(p, *tile)
-    return [
-        Launch.of(
-            outer_products, programs, a=a, b=b, c=c, batch=p.batch, SHAPE=shape, LAYOUT=layout
-        )
-    ]
+    real = _as_real(p)
+    (shape, grid), (a, b) = _shape_and_grid(tile, real), input_views(replace(real, n=p.n))
+    launch = Launch.of(
+        outer_products,
+        p.matrices * grid.tiles(*shape),
+        warps=_WARPS,
+        a=a,
+        b=b,
+        c=view(real.c, real.m, real.n),
+        batch=p.batch,
+        grid=as_argument(grid, bool(grid.aligning)),
+        factors=factors_of(real),
+        SUM=element_type(accumulator(real)),
+        K=p.k,
+        PARTS=real.n // p.n,
+        SHAPE=shape,
+        WIDTH=_width(real),
+        LAYOUT=blocked(shape, (1, _width(real)), (1, 0), _WARPS),
+    )
+    return [launch]
+
+
+def _lines_of_cache(x: Operand, lines: int, step: int) -> float:
+    """For one load of a warp from so many of x's rows, which are `step` apart."""
+    return max(1, lines * min(1, abs(x.row) * step * x.dtype.itemsize / LINE))
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
+    is_complex = p.c.dtype.kind == "c"
     is_alike = p.a.dtype == p.b.dtype == p.c.dtype == p.sum_dtype
-    if not (is_alike and p.c.dtype.kind == "c" and p.k <= _LONGEST and p.c.column == 1):
+    if p.k > _LONGEST or p.c.column != 1 or (is_complex and not is_alike):
         return
-    for tile in _TILES:
-        seams = splits_sectors(p, tile[1]) * p.matrices * p.m * ((p.n - 1) // tile[1])
-        for route in tiled_routes(p, gpu, partial(launches, tile), (*tile, 1), _PACE):
-            seconds = route.seconds + seams * _SEAM_SECONDS
-            yield route._replace(seconds=seconds, applies_factors=False)
+    real = _as_real(p)
+    parts, width = real.n // p.n, _width(real)
+    for tile, pace in TILES.items():
+        (rows, columns), grid = _shape_and_grid(tile, real)
+        across, own = min(LANES, tile[1]), max(1, tile[1] // (LANES * _WARPS))
+        a_loads, b_loads = tile[0] * tile[1] // (LANES * _WARPS * own), own * width
+        cycles = parts * a_loads * _lines_of_cache(p.a, LANES // across, grid.apart)
+        cycles += b_loads * _lines_of_cache(p.b.T, across, width // parts)
+        pace = pace._replace(step_cycles=_WARPS * cycles, fixed_cycles=200)
+        run, tiles = partial(launches, tile), p.matrices * grid.tiles(rows, columns)
+        for route in tiled_routes(p, gpu, run, (rows, columns // parts, 1), pace, tiles):
+            yield route._replace(applies_factors=not is_complex)

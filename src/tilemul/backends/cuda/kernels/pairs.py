@@ -30,7 +30,7 @@ FOR_ONE = gl.constexpr("mov.b32 $0, 0; // for one")
 _CHANGES = {
     r"\.reqntid": r".explicitcluster .reqnctapercluster 2, 1, 1 \g<0>",
     # Every warp passes this barrier before it takes its role, and after.
-    r"barrier\.sync\s+1;": "barrier.cluster.arrive; barrier.cluster.wait;",
+    r"(?m)barrier\.sync\s+1;$": r"\g<0> barrier.cluster.arrive; barrier.cluster.wait;",
     # Only multipliers arrive with no count of bytes.
     r"(@%p\d+ )mbarrier\.arrive\.shared::cta\.b64 _, \[(%r\d+)\];": (
         r"\g<0> { .reg .b32 other; mov.b32 other, %cluster_ctarank; xor.b32 other, other, 1; "

@@ -66,4 +66,4 @@ def _routes(
         if depth <= 12:  # one term often outweighs so short a line, and the guard must add it
             seconds += 6 * p.result_bytes / gpu.bytes_per_second
         run = partial(launches, multiply, pack.groupings(p, segments), gpu)
-        yield Route(seconds, run, segments, applies_factors=False, host_seconds=4 * LAUNCH_SECONDS)
+        yield Route(seconds, run, segments, applies_factors=False)

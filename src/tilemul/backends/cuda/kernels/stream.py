@@ -225,8 +225,6 @@ def _along_k(p: Product) -> Iterator[tuple[Tiling, float]]:
     if not input_views(p)[0].row_major.value:  # so that a thread uses the whole of its sectors
         rows = min(power_of_two(p.m), max(64 // words // columns, 2))
     terms = 2 * ALIGNMENT // max(p.a.dtype.itemsize, 2) if rows * columns <= 8 else 4
-    if columns == 1 and abs(p.b.row) > 2 and rows == 2:  # more rows must share each scattered term
-        rows, terms = min(power_of_two(p.m), 8), 4
     sharers = max(4, min(LANES, power_of_two(p.k) // terms))
     lanes = (LANES // sharers, 1, sharers)
     # With more sums, registers hold fewer loads on their way.

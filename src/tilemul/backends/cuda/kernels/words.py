@@ -33,7 +33,7 @@ def conjugated(words: gl.tensor, is_last_part: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def skew_of(where: gl.tensor, ELEMENTS: gl.constexpr) -> gl.tensor:
-    """How many elements `where` lies past a multiple of ELEMENTS."""
+def skew_of(where: gl.tensor, elements: gl.tensor) -> gl.tensor:
+    """How many elements `where` lies past a multiple of that many, which is a power of two."""
     SIZE: gl.constexpr = (where.dtype.element_ty.primitive_bitwidth + 7) // 8  # a bool has 1 bit
-    return (where.to(gl.int64).to(gl.int32) & (SIZE * ELEMENTS - 1)) // SIZE
+    return (where.to(gl.int64).to(gl.int32) & (SIZE * elements - 1)) // SIZE
