@@ -98,8 +98,7 @@ def launches(gpu):
         (fma, "float64", fma_tiles.FLOAT64),
         (fma, "bfloat16", fma_tiles.HALF),
         (fma, "int8", fma_tiles.BYTE),
-        (fma_complex, "complex64", fma_tiles.COMPLEX64),
-        (fma_complex, "complex128", fma_tiles.COMPLEX128),
+        (fma_complex, "complex128", fma_tiles.COMPLEX),
     ]
     for kernel, dtype, tiles in tables:
         for tile in tiles:

@@ -44,6 +44,12 @@ def test_thin_products(route, rng, layout, sizes, dtype):
     check(route, rng, sizes, dtype, (layout,) * 3)
 
 
+@pytest.mark.parametrize("layout", ["dense", "transposed", "offset"])
+@pytest.mark.parametrize(("k", "factors"), [(40_000, (1, 0)), (70_001, (-2, 3))])
+def test_a_long_half_sum_goes_in_segments(route, rng, layout, k, factors):
+    check(route, rng, (1, 8, k, 16), "float16", (layout,) * 3, factors)
+
+
 def test_a_broadcast_operand_with_a_step(route, rng):
     a, b = sample(rng, "float64", 9, 14), sample(rng, "float64", 3, 7, 5)
     left = route.place.view(route.place.put(a.ravel()), (9, 7), (14, 2))

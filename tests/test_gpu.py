@@ -287,3 +287,16 @@ def test_large_narrow_transposes_of_odd_length(torch_gpu, dtype, shape):
     a = torch_gpu.randn(shape, device="cuda", dtype=torch_gpu.complex64) * 30
     a = (a if "complex" in dtype else a.real).to(getattr(torch_gpu, dtype)).contiguous()
     assert torch_gpu.equal(tm.transpose(a, conj=True), a.mT.conj())
+
+
+@pytest.mark.parametrize("kernel", ["cublas", "mma", "planes"])
+@pytest.mark.parametrize(("dtype", "k"), [("float16", 2**15), ("bfloat16", 2**18)])
+@pytest.mark.parametrize("times", [1, 3])
+def test_rounding_hides_what_a_long_half_sum_cuts_off(torch_gpu, kernel, dtype, k, times):
+    """Terms of one sign are all cut in one direction. So many tiles need no segments for speed."""
+    needs_gigabytes(torch_gpu, 30)
+    a = torch_gpu.rand(2048, k * times, device="cuda", dtype=getattr(torch_gpu, dtype))
+    a *= torch_gpu.linspace(0.5, 1, 2048, device="cuda")[:, None]
+    exact = a[::32].double() @ a[::16].double().T
+    error = tm.matmul(a, a.T, kernel=kernel)[::32, ::16] - exact
+    assert error.norm() <= 2 * (exact.to(a.dtype) - exact).norm()

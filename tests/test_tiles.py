@@ -18,9 +18,8 @@ TABLES = [
     ("float64", "FLOAT64", "float64"),
     ("float16", "HALF", "float16"),
     ("int8", "BYTE", "int8"),
-    ("complex64", "COMPLEX64", "float32"),
-    ("complex64", "COMPLEX128", "float64"),
-    ("complex128", "COMPLEX128", "float64"),
+    ("complex64", "COMPLEX", "float64"),
+    ("complex128", "COMPLEX", "float64"),
 ]
 
 
@@ -76,7 +75,7 @@ def test_the_other_way_round(only, rng, dtype, table, term, segments):
 @pytest.mark.parametrize("k", [1, 15, 67, 128, 203])
 @pytest.mark.parametrize("b_layout", ["padded", "transposed"])
 def test_skewed_loads_drop_what_lies_round_a_row(only, rng, dtype, table, term, k, b_layout):
-    _, launches = next(forms(dtype, table, term, aligns_a=True))
+    _, launches = next(forms(dtype, table, term, a_aligning=16))
     route = only(launches, 1 + (k > 128))
     for layout in ("offset", "dense"):
         check(route, rng, (2, 21, k + 1, 9), dtype, (layout, b_layout, "dense"))
@@ -86,7 +85,9 @@ def test_skewed_loads_drop_what_lies_round_a_row(only, rng, dtype, table, term, 
 @pytest.mark.parametrize("n", [3, 67])
 @pytest.mark.parametrize("layout", ["dense", "padded", "offset"])
 def test_skewed_stores_keep_within_each_row(only, rng, dtype, table, term, n, layout):
-    _, launches = next(forms(dtype, table, term, aligns_a=layout == "offset", aligns_c=True))
+    _, launches = next(
+        forms(dtype, table, term, a_aligning=16 * (layout == "offset"), aligns_c=True)
+    )
     check(only(launches), rng, (2, 35, 7, n), dtype, (layout,) * 3, (2, -1))
 
 

@@ -40,9 +40,12 @@ def routes(real_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
 def _embedded(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[Product, list[Step], float]:
     """The real product, and the launches that must come before it, with their time."""
     a, blocks = p.a, plan_moves.room_for(p.b, p.batch, p.k, 2 * p.n, scratch)
-    launches: list[Step] = [embed.launch(stored_shape(p.batch, p.b.batch), p.k, p.n, p.b, blocks)]
+    embedding = embed.launch(stored_shape(p.batch, p.b.batch), p.k, p.n, p.b, blocks)
+    launches: list[Step] = [embedding]
     moved = 3 * p.b.stored_bytes(p.batch, p.k, p.n)
-    seconds = LAUNCH_SECONDS + moved / (0.7 * gpu.bytes_per_second)
+    seconds = LAUNCH_SECONDS + max(
+        moved / (0.7 * gpu.bytes_per_second), embedding.programs * 1.5e-9
+    )
     if a.column != 1 and p.k > 1:
         a = plan_moves.room_for(p.a, p.batch, p.m, p.k, scratch)
         steps = plan_moves.copy(p.batch, p.m, p.k, p.a, a, gpu)
@@ -87,7 +90,7 @@ def _real(p: Product, a_parts: Parts, b_parts: Parts) -> Product:
 def _apart_launches(
     route: Route, a_parts: Parts, b_parts: Parts, p: Product, scratch: Scratch
 ) -> list[Step]:
-    real = staging.staged(_real(p, a_parts, b_parts), route, scratch)
+    real = staging.staged(_real(p, a_parts, b_parts), route.segments, route.segment_step, scratch)
     c, a_imaginary, b_imaginary = real.c, None, None
     if a_parts.in_batch:
         c, a_imaginary = replace(c, batch=c.batch[1:]), c.batch[0]

@@ -14,13 +14,12 @@ import numpy as np
 
 from ...layout import ALIGNMENT, Shape, ceil_div, round_up, stored_shape
 from ...problem import Operand, Product, Slot
-from . import plan_moves
+from . import plan_moves, staging
 from .gpu import Gpu
-from .kernels import plain
+from .kernels import combine, plain
 from .kernels.costs import memory_seconds, overlapped
-from .kernels.fma import LONGEST_HALVES
-from .kernels.tiles import count_tiles, is_wide, view
-from .launch import LAUNCH_SECONDS, Gemm, Route, Scratch, Step
+from .kernels.tiles import count_tiles, is_wide, longest_sum, view
+from .launch import LAUNCH_SECONDS, SEGMENT_STEP, Gemm, Route, Scratch, Step
 from .plan_fma import takes_halves
 
 _LARGEST = 1 << 30
@@ -28,7 +27,7 @@ _UNALIGNED_SHARE = 0.72
 
 
 class Speed(NamedTuple):
-    """cuBLAS on an H200."""
+    """cuBLAS on an H100, taken 6% high: the least of our own kernels' many estimates is too low."""
 
     arithmetic: float  # the share of the plain multiply-add rate; for halves, of the tensor cores'
     memory: float
@@ -37,12 +36,12 @@ class Speed(NamedTuple):
 
 
 _SPEEDS = {
-    "float16": Speed(0.97, 0.85, 64, 64),
-    "bfloat16": Speed(0.97, 0.85, 64, 64),
-    "float32": Speed(0.88, 0.6, 32, 16),
-    "float64": Speed(2.2, 0.85, 32, 32),
-    "complex64": Speed(0.88 / 4, 0.65, 32, 4),
-    "complex128": Speed(2.2 / 4, 0.8, 16, 48),
+    "float16": Speed(1.05, 1, 64, 64),
+    "bfloat16": Speed(1.05, 1, 64, 64),
+    "float32": Speed(0.79, 0.66, 32, 16),
+    "float64": Speed(2.3, 0.82, 32, 32),
+    "complex64": Speed(0.96 / 4, 0.65, 32, 4),
+    "complex128": Speed(2.05 / 4, 1, 16, 48),
 }
 
 
@@ -59,8 +58,8 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     options = (unreadable, slow) if is_worth_copies or takes_halves(p) else (unreadable,)
     for copied in dict.fromkeys(map(tuple, options)):
         steps, copying = _steps(copied, gpu, p, Scratch())
-        (gemm,) = (step for step in steps if isinstance(step, Gemm))
-        is_aligned = all(_is_aligned(*x) for x in _arrays(gemm))
+        gemms = [step for step in steps if isinstance(step, Gemm)]
+        is_aligned = all(_is_aligned(*x) for gemm in gemms for x in _arrays(gemm))
         # With float32 partial sums, it can be 20 times slower for unaligned halves.
         if is_aligned or not takes_halves(p):
             seconds = 2 * LAUNCH_SECONDS + copying + _seconds(p, is_aligned, gpu)
@@ -82,8 +81,13 @@ def _takes(p: Product) -> bool:
     if not (p.a.dtype == p.b.dtype == p.c.dtype and p.c.dtype.name in _SPEEDS):
         return False
     if takes_halves(p):
-        return min(sizes) > 1 and 32 <= p.k <= LONGEST_HALVES
+        return min(sizes) > 1 and p.k >= 32 and (p.matrices == 1 or not _is_too_long(p))
     return p.c.dtype == p.sum_dtype and (min(sizes) > 1 or p.c.dtype.kind == "c")
+
+
+def _is_too_long(p: Product) -> bool:
+    """cuBLAS may keep a whole sum within the tensor cores."""
+    return p.a.dtype.itemsize == 2 and p.k > longest_sum(p.a.dtype)
 
 
 def _with_strides(p: Product) -> Product:
@@ -115,7 +119,7 @@ def _padded(p: Product) -> Product:
 
 def _seconds(p: Product, is_aligned: bool, gpu: Gpu) -> float:
     if min(p.m, p.n) == 1 or (p.k == 1 and p.matrices == 1):
-        return memory_seconds(p, gpu) / 0.8
+        return memory_seconds(p, gpu) / (0.8 if p.k == 1 else 0.98)
     share, memory, tile, fixed_terms = _SPEEDS[p.c.dtype.name]
     rate = share * (gpu.tensor_rate if takes_halves(p) else gpu.fma_rate)
     if p.c.dtype.name in ("float64", "complex128"):
@@ -151,10 +155,24 @@ def _steps(
             zeros = replace(p, batch=stored_shape(p.batch, x.batch), m=lines, n=q.k - p.k, k=0)
             zeros = replace(zeros, c=x.moved(p.k * x.column))
             before += plain.launches(plain.TILINGS[0], zeros, scratch)
-    workspace = scratch.take(Gemm.WORKSPACE_BYTES, np.dtype(np.uint8))
-    gemm = Gemm(p.matrices, q.m, q.n, q.k, a, b, c, p.sum_dtype, workspace)
+    gemms, adding = _gemms(replace(q, a=a, b=b, c=c), gpu, scratch)
     after = copies[-1].launches if copied[2] else []
-    return [*before, gemm, *after], sum(copy.seconds for copy in copies)
+    return [*before, *gemms, *after], adding + sum(copy.seconds for copy in copies)
+
+
+def _gemms(p: Product, gpu: Gpu, scratch: Scratch) -> tuple[list[Step], float]:
+    """With the time that any segments add. They are a batch, but for the shorter last one."""
+    workspace = scratch.take(Gemm.WORKSPACE_BYTES, np.dtype(np.uint8))
+    if not _is_too_long(p):
+        return [Gemm(p.matrices, p.m, p.n, p.k, p.a, p.b, p.c, p.sum_dtype, workspace)], 0
+    least = max(ceil_div(p.k, longest_sum(p.a.dtype)), gpu.processors // count_tiles(p, 128, 256))
+    q = staging.staged(p, least + 1, SEGMENT_STEP, scratch)
+    whole, arrays = q.batch[-1] - 1, [replace(x, batch=x.batch[-1:]) for x in (q.a, q.b, q.c)]
+    steps: list[Step] = []
+    for first, count, depth in ((0, whole, q.k), (whole, 1, p.k - whole * q.k)):
+        a, b, c = (x.moved(first * x.batch[0]) for x in arrays)
+        steps.append(Gemm(count, p.m, p.n, depth, a, b, c, p.sum_dtype, workspace))
+    return [*steps, combine.launch(q, p)], 2 * LAUNCH_SECONDS + staging.seconds(p, whole + 1, gpu)
 
 
 def _room_for(x: Operand, rows: int, columns: int, batch: Shape, scratch: Scratch) -> Operand:

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+import triton
 
 from ...dtypes import real_type
 from ...layout import ALIGNMENT, DType
@@ -12,14 +13,18 @@ from ...problem import Product
 from . import fma_tiles
 from .gpu import Gpu
 from .kernels import fma, fma_complex
-from .kernels.costs import Pace, splits_sectors, tiled_routes
+from .kernels.costs import Pace, tiled_routes
 from .kernels.fma import Access, Form, Tile
 from .kernels.layouts import LANES
 from .kernels.skews import can_align
-from .kernels.tiles import accumulator
+from .kernels.tiles import accumulator, longest_sum
+from .kernels.words import LINE
 from .launch import Route
 
+_WARP_CYCLES = 76  # to set up a program
 _MOST_BYTE_TERMS = (1 << 17) - 1  # the tensor cores' sums of more could saturate
+# Later ones use a smaller instruction for float64, which only sm_80 runs at its full speed.
+_TRITONS_WITH_WIDE_FLOAT64 = ("3.6.", "3.7.")
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -27,7 +32,10 @@ def takes_halves(p: Product) -> bool:
     """Whether tensor cores may multiply the operands as they are. Only a result of a half type
     hides what they cut off."""
     halves = p.a.dtype == p.b.dtype and p.a.dtype.name in ("float16", "bfloat16")
-    hidden = p.precision == "tf32" or (p.precision == "auto" and p.c.dtype.itemsize == 2)
+    is_coarse = p.c.dtype.itemsize == 2 and longest_sum(p.c.dtype) >= min(
+        p.k, longest_sum(p.a.dtype)
+    )
+    hidden = p.precision == "tf32" or (p.precision == "auto" and is_coarse)
     return halves and hidden and p.sum_dtype == "float32" and not p.batch_invariant
 
 
@@ -64,13 +72,16 @@ def tensor_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
 def complex_routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     if not (p.a.dtype == p.b.dtype == p.c.dtype == p.sum_dtype and p.c.dtype.kind == "c"):
         return
-    tables = {_FLOAT32: fma_tiles.COMPLEX64} if p.c.dtype == "complex64" else {}
-    if not tables or _suits_float64(p, gpu):
-        tables[_FLOAT64] = fma_tiles.COMPLEX128
-    for (term, tiles), (is_transposed, q) in product(tables.items(), _ways(p)):
-        for tile in _fitting(tiles, q):
-            form = Form(tile, term, is_transposed)
-            pace = tile.pace._replace(arithmetic=tile.pace.arithmetic * _speed(term, q, gpu))
+    if p.c.dtype == "complex64" and not _suits_float64(p, gpu):
+        return
+    for is_transposed, q in _ways(p):
+        speed = _speed(_FLOAT64, q, gpu)
+        if q.c.dtype == "complex128" and 0 < abs(q.b.column) < abs(q.b.row):
+            speed /= 2.3  # a warp's reads of shared memory fall on few banks
+        for tile in _fitting(fma_tiles.COMPLEX, q):
+            form = Form(tile, _FLOAT64, is_transposed)
+            arithmetic, fixed_cycles = tile.pace.arithmetic * speed, _WARP_CYCLES * tile.warps
+            pace = tile.pace._replace(arithmetic=arithmetic, fixed_cycles=fixed_cycles)
             yield from tiled_routes(q, gpu, partial(fma_complex.launches, form), tile[:3], pace)
 
 
@@ -87,47 +98,61 @@ def _fitting(tiles: tuple[Tile, ...], p: Product) -> list[Tile]:
 
 def _speed(term: DType, p: Product, gpu: Gpu) -> float:
     """What a tile's arithmetic is multiplied by."""
-    if term.itemsize <= 2:
-        return gpu.tensor_rate / gpu.fma_rate / 16
-    return 1 if term == real_type(p.sum_dtype) else 0.9 / gpu.float64_slowdown
+    if term != _FLOAT64:
+        return 1 if term == _FLOAT32 else gpu.tensor_rate / gpu.fma_rate / 16
+    speed = 1 if real_type(p.sum_dtype) == _FLOAT64 else 1 / gpu.float64_slowdown
+    has_wide_steps = gpu.arch == 90 and triton.__version__.startswith(_TRITONS_WITH_WIDE_FLOAT64)
+    return speed if has_wide_steps or gpu.arch == 80 else speed / 2
 
 
 def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], term: DType) -> Iterator[Route]:
     for is_transposed, q in _ways(p):
-        plain = fma.accesses(q, False, False)[0]
-        is_narrow = plain.width * q.a.dtype.itemsize < ALIGNMENT
-        may_align_a = is_narrow and can_align(q.a, q.m, q.k) and not q.batch_invariant
-        may_align_c = can_align(q.c, q.m, q.n) and 4 * q.result_bytes > q.moved_bytes
-        for skews in product(
-            range(1 + (may_align_a and min(q.k, q.m) >= 128)),
-            range(1 + (may_align_c and min(q.n, q.m) >= 64)),
-        ):
-            accesses = fma.accesses(q, *map(bool, skews))
+        speed = _speed(term, q, gpu)
+        for a_bytes, aligns_c in _skews(q, term):
+            accesses = fma.accesses(q, bool(a_bytes), aligns_c)
             for tile in _fitting(tiles, q):
-                form = Form(tile, term, is_transposed, *map(bool, skews))
-                if pace := _pace(form, accesses, q, gpu):
+                a_aligning = min(tile.step, a_bytes // term.itemsize)
+                form = Form(tile, term, is_transposed, a_aligning, aligns_c)
+                if pace := _pace(form, accesses, speed, q):
                     count = q.matrices * fma.grid_for(form, q).tiles(tile.rows, tile.columns)
                     launches = partial(fma.launches, form)
                     yield from tiled_routes(q, gpu, launches, tile[:3], pace, count)
 
 
-def _pace(form: Form, accesses: tuple[Access, ...], p: Product, gpu: Gpu) -> Pace | None:
+def _skews(p: Product, term: DType) -> Iterator[tuple[int, bool]]:
+    """The bytes to which a's loads are aligned, and whether c's stores are. Wider types than halves
+    gain nothing from the first."""
+    a_bytes, aligns_c = [0], [False]
+    is_narrow = term.itemsize <= 2 and fma.accesses(p, False, False)[0].size < ALIGNMENT
+    if is_narrow and min(p.m, p.k) >= 128 and can_align(p.a, p.m, p.k):
+        a_bytes += (ALIGNMENT, LINE)
+    if 4 * p.result_bytes > p.moved_bytes and min(p.m, p.n) >= 64 and can_align(p.c, p.m, p.n):
+        aligns_c.append(True)
+    return product(a_bytes, aligns_c)
+
+
+def _pace(form: Form, accesses: tuple[Access, ...], speed: float, p: Product) -> Pace | None:
     (a, b, c), tile = accesses, form.tile
-    loads = [(x.width, x.width * x.view.start.dtype.itemsize) for x in (a, b)]
-    narrow = sum(
-        lines * tile.step / width / LANES
-        for lines, (width, size) in zip(tile[:2], loads, strict=True)
-        if size < ALIGNMENT
-    )
+    narrow = turned = 0.0  # loads for a warp in a step, and bytes that it must transpose
+    for lines, x in ((tile.rows, a), (tile.columns, b)):
+        narrow += lines * tile.step / x.width / LANES * (x.size < ALIGNMENT)
+        turned += lines * tile.step * (form.term.itemsize == 1 and not x.view.row_major.value)
     if narrow > 96 * tile.warps:
         return None  # an address for each load would not fit the registers
     arithmetic, memory, resident, step_seconds = tile.pace[:4]
     if form.term == _FLOAT32 and b.view.row_major.value:
-        arithmetic /= 1 + tile.step / 9  # a warp's reads of shared memory fall on one bank
-    if min(size for _, size in loads) < 4 and tile.stages > 1:
-        step_seconds += 0.7e-6 + 0.03e-6 * narrow / tile.warps  # they cannot run ahead
-    if splits_sectors(p, tile.columns) and not form.aligns_c:
-        memory /= 1 + p.result_bytes / p.moved_bytes  # the result takes twice as long
-    fixed_cycles = 110 * tile.warps + 2.5 * tile.rows * tile.columns / c.width / LANES
-    arithmetic *= _speed(form.term, p, gpu)
-    return Pace(arithmetic, memory, resident, step_seconds, 3.4 * narrow, fixed_cycles)
+        arithmetic /= 1 + 0.14 * tile.step  # a warp's reads of shared memory fall on one bank
+    if min(a.size, b.size) < 4 and tile.stages > 1:
+        step_seconds += 0.53e-6  # they cannot run ahead
+    if form.a_aligning * form.term.itemsize == ALIGNMENT:
+        memory *= 0.89  # steps straddle cache lines
+    at_ends = form.aligns_c * min(1, 2 * tile.columns / p.n)
+    storing = (5.1 / c.width + 1.75 * at_ends) * tile.rows * tile.columns / LANES
+    return Pace(
+        arithmetic * speed,
+        memory,
+        resident / (1 + 0.026 * narrow / tile.warps),
+        step_seconds,
+        2.5 * narrow + 0.065 * turned,
+        _WARP_CYCLES * tile.warps + storing,
+    )

@@ -19,7 +19,7 @@ from .kernels import limbs, planes, planes_hopper
 from .kernels.costs import overlapped, read_bytes, segment_counts
 from .kernels.pairs import GAIN, team_and_tiles
 from .kernels.planes import Pass, Planes
-from .kernels.tiles import count_tiles, is_wide, view
+from .kernels.tiles import count_tiles, is_wide, longest_sum, view
 from .launch import LAUNCH_SECONDS, Launch, Multiple, Pointer, Route, Scratch, Step
 from .lines import Lines, aligned_copy, lines_of
 
@@ -71,9 +71,10 @@ def _routes(
     storing = 0.028e-9 * p.c.dtype.itemsize if is_wide(view(p.c, p.m, p.n)) else 0.085e-9
     fixed = 1.5e-6 if p.k < block and a_limbs == b_limbs == 1 else 0.5e-6  # zeros are filled in
     tiles = count_tiles(p, *scheme[0][:2])
-    for segments in segment_counts(p, tiles, (gpu.processors, 2 * gpu.processors), shortest=512):
-        if scheme[0].columns > 128 and not planes_hopper.stays_inside(p, segments):
-            continue
+    counts = segment_counts(p, tiles, (gpu.processors, 2 * gpu.processors), shortest=512)
+    if p.sum_dtype.kind == "f" and scheme[0].columns > 128:  # which has no room for a second sum
+        counts = sorted({max(count, ceil_div(p.k, longest_sum(p.a.dtype))) for count in counts})
+    for segments in counts:
         busy, moved, blocks = 0.0, p.result_bytes, ceil_div(ceil_div(p.k, segments), block)
         for rows, columns, shifts in scheme:
             pairs = sum(i + j in shifts for i in range(a_limbs) for j in range(b_limbs))
@@ -91,7 +92,7 @@ def _routes(
             for x, all_lines, own in ((p.a, p.m, a_limbs), (p.b, p.n, b_limbs)):
                 stored = math.prod(stored_shape(p.batch, x.batch)) * all_lines
                 moved += stored * segments * blocks * 128 * (own if is_cached else pairs)
-        seconds = overlapped(busy, moved / (0.85 * gpu.bytes_per_second))
+        seconds = 0.93 * overlapped(busy, moved / (0.85 * gpu.bytes_per_second))
         seconds += 1.5 * LAUNCH_SECONDS + a.seconds + b.seconds
         run = partial(_launches, multiply, gpu)
         yield Route(seconds, run, segments, len(scheme) == 1, block)

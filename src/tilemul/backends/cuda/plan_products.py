@@ -95,7 +95,7 @@ def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[
         budget = min(budget, 2 * SPARE_BYTES)  # for small matrices, however many there are
     work, last = p, []
     if p.aliased or staging.is_needed_by(route, p):
-        work = staging.staged(p, route, scratch)
+        work = staging.staged(p, route.segments, route.segment_step, scratch)
         last = [combine.launch(work, p)]
     elif p.c.dtype.kind == "c":  # its real products are partial sums
         budget += p.result_bytes

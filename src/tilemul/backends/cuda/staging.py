@@ -11,6 +11,7 @@ from .launch import LAUNCH_SECONDS, Route, Scratch, Step
 
 _PANEL_STEP = 256  # a multiple of every tile, so that panels change no bit of the result
 _EXACT_PANEL_STEP = 64
+_MATRIX_SECONDS = 7e-9  # each takes a whole program to combine, however small it is
 _MOST_PROGRAMS = 2**31 - 1
 
 
@@ -20,20 +21,19 @@ def is_needed_by(route: Route, p: Product) -> bool:
 
 
 def seconds(p: Product, segments: int, gpu: Gpu) -> float:
-    return (
-        LAUNCH_SECONDS
-        + 2.5 * segments * p.matrices * p.m * p.n * accumulator(p).itemsize / gpu.bytes_per_second
-    )
+    moved = 2.5 * segments * p.matrices * p.m * p.n * accumulator(p).itemsize
+    return LAUNCH_SECONDS + moved / gpu.bytes_per_second + p.matrices * _MATRIX_SECONDS
 
 
-def staged(p: Product, route: Route, scratch: Scratch) -> Product:
-    """The product into scratch, bare, and with a result for each segment."""
-    if route.segments > 1:
-        depth = round_up(ceil_div(p.k, route.segments), route.segment_step)
+def staged(p: Product, segments: int, step: int, scratch: Scratch) -> Product:
+    """The product into scratch, bare, and with a result for each segment. All but the last
+    have a multiple of `step` terms."""
+    if segments > 1:
+        depth = round_up(ceil_div(p.k, segments), step)
         a = replace(p.a, batch=(*p.a.batch, depth * p.a.column))
         b = replace(p.b, batch=(*p.b.batch, depth * p.b.row))
         p = replace(p, batch=(*p.batch, ceil_div(p.k, depth)), k=depth, whole_k=p.k, a=a, b=b)
-    dtype = p.c.dtype if route.segments == 1 and p.is_bare else accumulator(p)
+    dtype = p.c.dtype if segments == 1 and p.is_bare else accumulator(p)
     c = scratch.take_matrices((*p.batch, p.m, p.n), dtype)
     return replace(p, c=c, scales=False, adds=False, aliased=False, bias=None)
 

@@ -1,5 +1,6 @@
 """Estimates that rank the routes. They need to be right only about which is faster."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,16 +11,16 @@ from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .tiles import accumulator, count_tiles
 from .words import LINE, SECTOR
 
-_START_SECONDS = 1e-6  # of a program's life, before its first step and after its last
-_CACHE_SPEED = 2.2  # of the L2 cache, over that of the memory
+_START_SECONDS = 1.4e-6  # of a program's life, before its first step and after its last
+_CACHE_BYTES_PER_SECOND = 51e9  # from the L2 cache, for each multiprocessor
 
 
 class Pace(NamedTuple):
-    """How fast a kernel goes with one tile, fitted to timings on an H200."""
+    """How fast a kernel goes with one tile, fitted to timings on an H100."""
 
     arithmetic: float  # the share of the plain multiply-add rate; over 1 on the tensor cores
     memory: float  # the share of the memory's speed
-    resident: int  # programs that a multiprocessor runs at once
+    resident: float  # programs that a multiprocessor runs at once
     step_seconds: float  # the least for one turn of its loop
     step_cycles: float = 0  # that a multiprocessor spends in a turn, beside the arithmetic
     fixed_cycles: float = 0  # and on setting up and storing the tile
@@ -47,15 +48,10 @@ def touched_bytes(p: Product) -> int:
 def moving_seconds(
     p: Product, gpu: Gpu, share: float, tiles: int, rows: int, columns: int
 ) -> float:
-    """At a share of the memory's speed. Tiles read their operands again, from the cache at best."""
+    """Reading at a share of the memory's speed. Tiles read again, from the cache at best."""
     each_term = min(rows, p.m) * element_bytes(p.a) + min(columns, p.n) * element_bytes(p.b)
-    moved = max(touched_bytes(p) / share, tiles * each_term * p.k / _CACHE_SPEED)
-    return moved / gpu.bytes_per_second
-
-
-def splits_sectors(p: Product, columns: int) -> bool:
-    """Whether neighbouring tiles of this width write parts of the same sectors."""
-    return p.n > columns and p.c.row * p.c.dtype.itemsize % SECTOR > 0
+    once = ((touched_bytes(p) - p.result_bytes) / share + p.result_bytes) / gpu.bytes_per_second
+    return max(once, tiles * each_term * p.k / (_CACHE_BYTES_PER_SECOND * gpu.processors))
 
 
 def overlapped(*seconds: float) -> float:
@@ -92,11 +88,11 @@ def tiled_routes(
     moving = moving_seconds(p, gpu, share, tiles, rows, columns)
     turn = rows * columns * step / (pace.arithmetic * plain_rate(p, gpu))
     turn += pace.step_cycles * CYCLE_SECONDS
-    programs = (gpu.processors, pace.resident * gpu.processors)
+    programs = (gpu.processors, math.ceil(pace.resident) * gpu.processors)
     for segments in segment_counts(p, tiles, programs, shortest=max(128, step)):
         steps = ceil_div(ceil_div(p.k, segments), step)
         turns = ceil_div(tiles * segments, gpu.processors)
         busy = turns * (steps * turn + pace.fixed_cycles * CYCLE_SECONDS)
-        waiting = ceil_div(turns, pace.resident) * (_START_SECONDS + steps * pace.step_seconds)
+        waiting = max(1, turns / pace.resident) * (_START_SECONDS + steps * pace.step_seconds)
         seconds = overlapped(busy, waiting, moving)
         yield Route(LAUNCH_SECONDS + seconds, launches, segments)

@@ -37,6 +37,7 @@ from .tiles import (
     biased,
     depth_of,
     is_wide,
+    longest_sum,
     matrix_start,
     product_arguments,
     view,
@@ -45,36 +46,32 @@ from .tiles import (
 )
 from .words import skew_of
 
-LONGEST_HALVES = 1 << 15  # terms that may be summed within the tensor cores
-
 
 class Loads(NamedTuple):
     """All are compiled in."""
 
     a_terms: Any  # in one load of a
     b_terms: Any
-    is_skewed: Any  # a's rows are read from the aligned address before their start
+    a_aligning: Any  # a's rows are read from a multiple of this many elements before them; or 0
     is_ragged: Any  # a load may reach outside the sum
 
 
 @triton.jit
-def read_slab(
-    x: View,
-    at: tl.tensor,
+def read_terms(
+    where: tl.tensor,
     inside: tl.tensor,
     k: tl.tensor,
-    done: tl.tensor,
-    span: tl.tuple,
+    first: tl.tensor,
+    end: tl.tensor,
     WIDTH: tl.constexpr,
     TERM: tl.constexpr,
     AT_END: tl.constexpr,
 ) -> tl.tensor:
-    """One step's terms, with zeros outside the span."""
-    first, end = span[0] - done, span[1] - done
+    """A slab, with zeros outside the terms from `first` to `end`."""
     present = k < (end + WIDTH - 1) // WIDTH * WIDTH
-    if AT_END and WIDTH == 1:
-        present &= k >= first
-    slab = tl.load(at + tl.cast(done, tl.int64) * x.column, inside & present, 0).to(TERM)
+    if AT_END:
+        present &= k >= tl.maximum(first, 0) // WIDTH * WIDTH
+    slab = tl.load(where, inside & present, 0).to(TERM)
     if AT_END and WIDTH > 1:
         slab = tl.where((k >= first) & (k < end), slab, tl.zeros_like(slab))
     return slab
@@ -85,18 +82,25 @@ def add_step(
     total: tl.tensor,
     a: View,
     b: View,
-    slabs: tl.tuple,
+    walk: tl.tuple,
     done: tl.tensor,
-    span: tl.tuple,
     loads: Loads,
+    STEP: tl.constexpr,
     TERM: tl.constexpr,
     BY_SLAB: tl.constexpr,
     AT_END: tl.constexpr,
 ) -> tl.tensor:
-    a_at, a_inside, b_at, b_inside = slabs
-    k = tl.arange(0, a_at.shape[1])
-    left = read_slab(a, a_at, a_inside, k[None, :], done, span, loads.a_terms, TERM, AT_END)
-    right = read_slab(b, b_at, b_inside, k[:, None], done, span, loads.b_terms, TERM, AT_END)
+    a_start, down, a_inside, b_start, across, b_inside, first, end = walk
+    a_k, b_k = tl.arange(0, STEP)[None, :], tl.arange(0, STEP)[:, None]
+    first, end = first - done, end - done
+    # Hints about addresses are lost if anything is added to them, so each step has its own.
+    if loads.a_aligning:
+        a_at = aligned(a_start + done, a, down, a_k)
+    else:
+        a_at = along_memory(addresses(a_start, a, 0, done), a, down, a_k)
+    b_at = along_memory(addresses(b_start, b, 0, done), b, across, b_k)
+    left = read_terms(a_at, a_inside, a_k, first, end, loads.a_terms, TERM, AT_END)
+    right = read_terms(b_at, b_inside, b_k, first, end, loads.b_terms, TERM, AT_END)
     if BY_SLAB:
         # Summing each slab apart cuts the error. Written as `+`, Triton would undo it.
         return tl.fma(tl.dot(left, right, input_precision="ieee"), 1.0, total)
@@ -124,31 +128,27 @@ def fma_product(
 ) -> None:
     index, row, column = locate_skewed(grid, c, batch, ROWS, COLUMNS)
     down, across = tl.arange(0, ROWS)[:, None] * grid.apart, tl.arange(0, COLUMNS)[None, :]
-    rows, columns, k = row + down, column + across, tl.arange(0, STEP)
-    a_start, first = addresses(matrix_start(a, batch, index), a, row, 0), 0
-    if loads.is_skewed:
-        first = skew_of(a_start, loads.a_terms)
-        a_at = aligned(a_start - first, a, down, k[None, :])
-    else:
-        a_at = along_memory(a_start, a, down, k[None, :])
+    rows, columns, first = row + down, column + across, 0
+    a_start = addresses(matrix_start(a, batch, index), a, row, 0)
+    if loads.a_aligning:
+        first = skew_of(a_start, loads.a_aligning)
+        a_start -= first
     b_start = addresses(matrix_start(b, batch, index), b, column, -first)
-    b_at = along_memory(b_start, b, across, k[:, None])
-    b_inside = columns < b.rows
+    b_inside, end = columns < b.rows, first + depth_of(a, segments, index)
     if grid.aligning is not None:
         b_inside &= columns >= 0
-    slabs, end = (a_at, rows < a.rows, b_at, b_inside), first + depth_of(a, segments, index)
-    span = (first, end)
+    walk = (a_start, down, rows < a.rows, b_start, across, b_inside, first, end)
 
     total = tl.zeros((ROWS, COLUMNS), SUM)
-    START: tl.constexpr = STEP if loads.is_skewed else 0
-    if loads.is_skewed:
-        total = add_step(total, a, b, slabs, 0, span, loads, TERM, BY_SLAB, True)
+    START: tl.constexpr = STEP if loads.a_aligning else 0
+    if loads.a_aligning:
+        total = add_step(total, a, b, walk, 0, loads, STEP, TERM, BY_SLAB, True)
     stop = tl.maximum(end // STEP * STEP, START) if loads.is_ragged else end
     for done in range(START, stop, STEP):
-        total = add_step(total, a, b, slabs, done, span, loads, TERM, BY_SLAB, False)
+        total = add_step(total, a, b, walk, done, loads, STEP, TERM, BY_SLAB, False)
     if loads.is_ragged:
         if stop < end:
-            total = add_step(total, a, b, slabs, stop, span, loads, TERM, BY_SLAB, True)
+            total = add_step(total, a, b, walk, stop, loads, STEP, TERM, BY_SLAB, True)
 
     total = biased(total, c, rows, columns, factors)
     corner = addresses(matrix_start(c, batch, index), c, row, column)
@@ -178,7 +178,7 @@ class Form(NamedTuple):
     tile: Tile
     term: DType  # what the operands are converted to
     is_transposed: bool = False
-    aligns_a: bool = False
+    a_aligning: int = 0  # as in Loads, and no more than a step
     aligns_c: bool = False
 
 
@@ -187,6 +187,10 @@ class Access(NamedTuple):
 
     view: View
     width: int
+
+    @property
+    def size(self) -> int:
+        return self.width * self.view.start.dtype.itemsize
 
     @property
     def terms(self) -> int:
@@ -218,15 +222,16 @@ def accesses(p: Product, aligns_a: bool, aligns_c: bool) -> tuple[Access, Access
 
 
 def grid_for(form: Form, p: Product) -> Grid:
-    apart = rows_apart(p.a, ALIGNMENT // p.a.dtype.itemsize) if form.aligns_a else 1
+    apart = rows_apart(p.a, form.a_aligning or 1)
     return grid_of(p, form.tile.rows, form.tile.columns, apart, form.aligns_c)
 
 
 def launches(form: Form, p: Product, scratch: Scratch) -> list[Launch]:
     p, tile = p.T if form.is_transposed else p, form.tile
     form = form._replace(aligns_c=form.aligns_c and p.c.column == 1)  # it may have been staged
-    (a, b, c), grid = accesses(p, form.aligns_a, form.aligns_c), grid_for(form, p)
-    is_ragged = form.aligns_a or any((p.whole_k or p.k) % x.terms for x in (a, b))
+    aligns_a = bool(form.a_aligning)
+    (a, b, c), grid = accesses(p, aligns_a, form.aligns_c), grid_for(form, p)
+    is_ragged = aligns_a or any((p.whole_k or p.k) % x.terms for x in (a, b))
     arguments: dict[str, Any] = {**product_arguments(p), "a": a.view, "b": b.view, "c": c.view}
     if form.term.itemsize == 8:
         arguments["SUM"] = tl.float64
@@ -236,13 +241,13 @@ def launches(form: Form, p: Product, scratch: Scratch) -> list[Launch]:
         warps=tile.warps,
         stages=tile.stages,
         **arguments,
-        grid=as_argument(grid, form.aligns_a or form.aligns_c),
-        loads=Loads(*map(tl.constexpr, (a.terms, b.terms, form.aligns_a, is_ragged))),
+        grid=as_argument(grid, aligns_a or form.aligns_c),
+        loads=Loads(*map(tl.constexpr, (a.terms, b.terms, form.a_aligning, is_ragged))),
         TERM=element_type(form.term),
         ROWS=tile.rows,
         COLUMNS=tile.columns,
         STEP=tile.step,
         STORE=c.width,
-        BY_SLAB=tile.by_slab or (form.term.itemsize == 2 and p.k > LONGEST_HALVES),
+        BY_SLAB=tile.by_slab or (form.term.itemsize == 2 and p.k > longest_sum(form.term)),
     )
     return [launch]

@@ -53,13 +53,11 @@ _LONGEST = 16
 _WARPS = 4
 # Rows, and stores along each of them.
 TILES = {
-    (2, 256): Pace(0.9, 0.86, 8, 0.1e-6),
-    (4, 128): Pace(0.9, 0.86, 8, 0.1e-6),
-    (8, 128): Pace(0.9, 0.86, 6, 0.1e-6),
-    (16, 32): Pace(0.9, 0.86, 8, 0.1e-6),
-    (32, 32): Pace(0.9, 0.86, 6, 0.1e-6),
-    (64, 8): Pace(0.9, 0.8, 8, 0.1e-6),
-    (256, 2): Pace(0.9, 0.5, 8, 0.1e-6),
+    (2, 256): Pace(0.98, 0.92, 16, 0.1e-6),
+    (4, 128): Pace(1, 1, 17, 0.1e-6),
+    (8, 128): Pace(1.2, 0.92, 14, 0.1e-6),
+    (32, 32): Pace(0.86, 0.55, 8.8, 0.1e-6),
+    (64, 8): Pace(0.64, 0.86, 5.8, 0.1e-6),
 }
 
 
@@ -167,7 +165,10 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
         a_loads, b_loads = tile[0] * tile[1] // (LANES * _WARPS * own), own * width
         cycles = parts * a_loads * _lines_of_cache(p.a, LANES // across, grid.apart)
         cycles += b_loads * _lines_of_cache(p.b.T, across, width // parts)
-        pace = pace._replace(step_cycles=_WARPS * cycles, fixed_cycles=200)
+        cycles *= _WARPS * (1.6 if p.c.dtype == "complex128" else 0.86)
+        at_ends = bool(grid.aligning) * min(1, 2 * columns / real.n)
+        packing = (p.c.dtype.itemsize == 1) * rows * columns / 29
+        pace = pace._replace(step_cycles=cycles, fixed_cycles=66 + 174 * at_ends + packing)
         run, tiles = partial(launches, tile), p.matrices * grid.tiles(rows, columns)
         for route in tiled_routes(p, gpu, run, (rows, columns // parts, 1), pace, tiles):
             yield route._replace(applies_factors=not is_complex)

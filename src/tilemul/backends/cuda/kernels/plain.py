@@ -227,5 +227,4 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
             waiting = ceil_div(turns, 8) * (steps + 2) * 0.4e-6
             busy = turns * cycles * CYCLE_SECONDS
             seconds = overlapped(busy, waiting, moving)
-            # Where it is close, the others have the more accurate estimates.
-            yield Route(1.5 * LAUNCH_SECONDS + 1.1 * seconds, partial(launches, t), segments)
+            yield Route(1.5 * LAUNCH_SECONDS + 0.88 * seconds, partial(launches, t), segments)

@@ -25,6 +25,7 @@ from .tiles import (
     count_tiles,
     depth_of,
     locate_tile,
+    longest_sum,
     matrix_start,
     product_arguments,
     tile_at,
@@ -63,9 +64,8 @@ def block_of(dtype: DType) -> int:
 
 
 def span_of(p: Product) -> int:
-    """The most steps within the tensor cores. In floats, what they cut off must stay well under
-    the rounding of the result."""
-    return 512 if p.sum_dtype.kind == "f" else 1023
+    """The most steps within the tensor cores."""
+    return longest_sum(p.a.dtype) // block_of(p.a.dtype) if p.sum_dtype.kind == "f" else 1023
 
 
 @triton.jit

@@ -58,6 +58,7 @@ from .tiles import (
     depth_of,
     factors_of,
     is_wide,
+    longest_sum,
     matrix_start,
     segments_of,
     tile_at,
@@ -220,9 +221,9 @@ def multiply_limbs_hopper(
     play_roles(multiply, fetch, work, a, b, c, ring, (a_map, b_map))
 
 
-def stays_inside(p: Product, segments: int = 1) -> bool:
+def _stays_inside(p: Product) -> bool:
     if p.sum_dtype.kind == "f":
-        return p.k <= segments * span_of(p) * block_of(p.a.dtype)
+        return p.k <= longest_sum(p.a.dtype)
     return accumulator(p).itemsize == 4
 
 
@@ -240,7 +241,7 @@ def _map(p: Product, x: Planes, lines: int) -> TileMap:
 def schemes(p: Product, a: Planes, b: Planes) -> Iterator[tuple[Pass, ...]]:
     """One of two passes applies no factors."""
     shifts = range(limbs.kept(p))
-    if stays_inside(p) or p.sum_dtype.kind == "f":  # in segments that are short enough
+    if _stays_inside(p) or p.sum_dtype.kind == "f":  # in segments that are short enough
         yield (Pass(128, 256, shifts),)
     elif len(shifts) == p.c.dtype.itemsize == 8 <= a.limbs.value + b.limbs.value:
         yield Pass(128, 128, shifts[:4]), Pass(128, 256, shifts[4:])
@@ -302,7 +303,7 @@ def _of_pass(
         wide_team=gl.constexpr(team),
         columns=gl.constexpr(columns),
         block=gl.constexpr(block_of(a.start.dtype)),
-        span=gl.constexpr(0 if stays_inside(p) else span_of(p)),
+        span=gl.constexpr(0 if _stays_inside(p) else span_of(p)),
         lowest=gl.constexpr(shifts.start),
         kept=gl.constexpr(shifts.stop),
         sum_type=gl.constexpr(element_type(total)),

@@ -121,11 +121,11 @@ def launches(step: int, p: Product, scratch: Scratch) -> list[Launch]:
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
-    share = {"float32": 0.5, "float64": 0.35}.get(accumulator(p).name, 0.95)
+    share = {"float32": 0.46, "float64": 0.32}.get(accumulator(p).name, 0.87)
     turned = sum(x.row_major.value for x in input_views(p))
     stores = 128 / (min(4, ALIGNMENT // p.c.dtype.itemsize) if is_wide(view(p.c, p.m, p.n)) else 1)
     resident = 3 if accumulator(p).itemsize == 4 else 2
     for step in STEPS:
-        pace = Pace(share, 0.62, resident, 0.5e-6, 20 + 3.5 * turned * step, 40 + 7 * stores)
+        pace = Pace(share, 0.98, resident, 0.35e-6, 15 + 2.7 * turned * step, 55 + 9.7 * stores)
         tile = (SIDE.value, SIDE.value, step)
         yield from tiled_routes(p, gpu, partial(launches, step), tile, pace)

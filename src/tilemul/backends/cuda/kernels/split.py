@@ -61,8 +61,8 @@ def _routes(
         work = (
             turns * rows * columns * products * (depth + storing) / (efficiency * gpu.tensor_rate)
         )
-        seconds = 4 * LAUNCH_SECONDS + pack.seconds(p, segments, gpu)
-        seconds += overlapped(work, memory_seconds(p, gpu) / 0.85)
+        seconds = pack.seconds(p, segments, gpu) + overlapped(work, memory_seconds(p, gpu) / 0.85)
+        seconds = 4 * LAUNCH_SECONDS + 0.89 * seconds
         if depth <= 12:  # one term often outweighs so short a line, and the guard must add it
             seconds += 6 * p.result_bytes / gpu.bytes_per_second
         run = partial(launches, multiply, pack.groupings(p, segments), gpu)

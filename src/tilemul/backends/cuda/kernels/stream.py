@@ -1,4 +1,4 @@
-"""Skinny products at the speed of memory: gemv, ger, a few lines against a large matrix, long sums.
+"""Skinny products at the speed of memory: gemv, a few lines against a large matrix, long sums.
 
 Whatever is large is read once, straight into registers, by lanes that lie along its memory:
 
@@ -12,14 +12,13 @@ Both are one loop over [rows, columns, sharers of the sum, terms], with differen
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from ....layout import ALIGNMENT, round_up
+from ....layout import ALIGNMENT
 from ....problem import Product
 from ..gpu import Gpu
 from ..launch import Launch, Route, Scratch
@@ -46,7 +45,7 @@ from .tiles import (
     view,
     write_sum,
 )
-from .words import LINE, skew_of
+from .words import LINE
 
 
 class Owners(NamedTuple):
@@ -56,7 +55,6 @@ class Owners(NamedTuple):
     a: Any
     b: Any
     run: Any  # how many neighbouring terms a sharer has
-    pitch: Any  # between a program's rows
 
 
 @gluon.jit
@@ -75,13 +73,11 @@ def read_terms(
     LAYOUT: gl.constexpr = owners.b if AXIS == 1 else owners.a
     own, sharer = indices(SHAPE[3], 3, LAYOUT), indices(SHAPE[2], 2, LAYOUT)
     terms = (own // owners.run * SHAPE[2] + sharer) * owners.run + own % owners.run
-    lines = indices(SHAPE[AXIS], AXIS, LAYOUT) * (owners.pitch if AXIS == 0 else 1)
+    lines = indices(SHAPE[AXIS], AXIS, LAYOUT)
     where = addresses(addresses(start, x, first, done), x, lines, terms)
     present = terms < depth - done
     if AT_EDGE:
         present &= lines < x.rows - first
-        if owners.pitch > 1:
-            present &= lines >= -first
     return gl.convert_layout(gl.load(where, present, 0), owners.sums)
 
 
@@ -103,10 +99,8 @@ def stream_tile(
     AT_EDGE: gl.constexpr,
 ) -> None:
     RESULT: gl.constexpr = without(owners.sums, 3)
-    down, across = indices(SHAPE[0], 0, RESULT) * owners.pitch, indices(SHAPE[1], 1, RESULT)
+    down, across = indices(SHAPE[0], 0, RESULT), indices(SHAPE[1], 1, RESULT)
     where, inside = tile_at(matrix_start(c, batch, index), c, row, column, down, across, AT_EDGE)
-    if AT_EDGE and owners.pitch > 1:
-        inside &= across >= -column
     addend = read_addend(where, inside, factors)  # first, since in an update it is the large one
 
     a_start, b_start = matrix_start(a, batch, index), matrix_start(b, batch, index)
@@ -126,7 +120,6 @@ def stream_product(
     a: View,
     b: View,
     c: View,
-    tiled: View,
     batch: gl.tuple,
     segments: Segments,
     factors: Factors,
@@ -135,13 +128,9 @@ def stream_product(
     SHAPE: gl.tuple,
     ONE_STEP: gl.constexpr,
 ) -> None:
-    index, row, column = locate_tile(gl.program_id(0), tiled, SHAPE[0], SHAPE[1])
-    SPAN: gl.constexpr = SHAPE[0] * owners.pitch
-    if owners.pitch > 1:  # rows this far apart are equally misaligned, so one shift aligns them all
-        row = row // SPAN * SPAN + row // SHAPE[0] % owners.pitch
-        column -= skew_of(addresses(matrix_start(c, batch, index), c, row, 0), owners.pitch)
+    index, row, column = locate_tile(gl.program_id(0), c, SHAPE[0], SHAPE[1])
     # A program of one step is so short that masks would be most of it.
-    masked = at_edge(c, row, column, SPAN, SHAPE[1]) | (column < 0) | (not ONE_STEP)
+    masked = at_edge(c, row, column, SHAPE[0], SHAPE[1]) | (not ONE_STEP)
     for AT_EDGE in gl.static_range(0 if ONE_STEP else 1, 2):
         if masked.to(gl.int32) == AT_EDGE:
             stream_tile(
@@ -184,18 +173,13 @@ def _is_wide_along_k(views: tuple[View, View]) -> bool:
 def launches(t: Tiling, transposed: bool, p: Product, scratch: Scratch) -> list[Launch]:
     p = p.T if transposed else p
     a, b = input_views(p)
-    pitch, covered = 1, p  # stores that straddle cache lines cost a fifth of the speed
-    has_many_rows = p.m >= min(1024, 2 * t.shape[0] * LINE // p.c.dtype.itemsize)
-    if t.shape[2] == 1 and p.c.column == 1 and has_many_rows and not is_wide(view(p.c, p.m, p.n)):
-        pitch = LINE // p.c.dtype.itemsize
-        covered = replace(p, m=round_up(p.m, t.shape[0] * pitch), n=p.n + pitch - 1)
     width = ALIGNMENT // max(p.a.dtype.itemsize, p.b.dtype.itemsize)
     # Neighbouring terms allow wide loads along k, but scatter the lanes over any other operand.
     along_k = _is_wide_along_k((a, b))
     run = min(t.terms, width) if along_k else t.terms if t.lanes[2] == 1 else 1
     columns = t.own[1]
     if t.lanes[1] > 1:  # unaligned, lanes take single columns in turn, so that they stay together
-        columns = min(columns, width) if is_wide(b) and pitch == 1 else 1
+        columns = min(columns, width) if is_wide(b) else 1
 
     def layout(first: int) -> Any:
         """A load is widened along the first axis in the order. Only lanes along k run fastest."""
@@ -207,19 +191,17 @@ def launches(t: Tiling, transposed: bool, p: Product, scratch: Scratch) -> list[
     a_read, b_read = layout(3 if a.row_major.value else 0), layout(3 if b.row_major.value else 1)
     launch = Launch.of(
         stream_product,
-        count_tiles(covered, *t.shape[:2]),
-        tiled=view(p.c, covered.m, covered.n, 1),
+        count_tiles(p, *t.shape[:2]),
         warps=math.prod(t.warps),
         **product_arguments(p),
         SHAPE=t.shape,
         ONE_STEP=p.k <= t.shape[2] * t.terms,
-        owners=Owners(*map(gl.constexpr, (layout(1), a_read, b_read, run, pitch))),
+        owners=Owners(*map(gl.constexpr, (layout(1), a_read, b_read, run))),
     )
     return [launch]
 
 
-def _along_k(p: Product) -> Iterator[tuple[Tiling, float]]:
-    """Tilings, each with its share of the memory's speed."""
+def _along_k(p: Product) -> Iterator[Tiling]:
     words, columns = accumulator(p).itemsize // 4, power_of_two(p.n)
     rows = min(power_of_two(p.m), 2 if columns == 1 else 8, max(64 // words // columns, 2))
     if not input_views(p)[0].row_major.value:  # so that a thread uses the whole of its sectors
@@ -227,27 +209,23 @@ def _along_k(p: Product) -> Iterator[tuple[Tiling, float]]:
     terms = 2 * ALIGNMENT // max(p.a.dtype.itemsize, 2) if rows * columns <= 8 else 4
     sharers = max(4, min(LANES, power_of_two(p.k) // terms))
     lanes = (LANES // sharers, 1, sharers)
-    # With more sums, registers hold fewer loads on their way.
-    share = 0.93 if columns <= 2 else 0.85 if p.a.dtype.itemsize == 4 else 0.55
-    yield Tiling((rows, columns), lanes, (4, 1, 1), terms), share - 0.04
+    yield Tiling((rows, columns), lanes, (4, 1, 1), terms)
     if sharers == LANES and (columns <= 2 or p.m <= 16):
         down = min(max(power_of_two(p.m) // rows, 1), 2) if columns > 2 else 1
         warps = (1, 1, 8) if columns <= 2 else (down, 1, 4 // down)
-        share = max(share, 0.88) if words == 2 else share
-        yield Tiling((rows, columns), lanes, warps, terms), share
+        yield Tiling((rows, columns), lanes, warps, terms)
 
 
-def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
+def _along_n(p: Product) -> Iterator[Tiling]:
     width = ALIGNMENT // max(p.b.dtype.itemsize, 2)
     lanes, words = (1, LANES, 1), accumulator(p).itemsize // 4
     rows = min(power_of_two(p.m), 8)
     terms = min(power_of_two(p.k), 8 if rows <= 4 else 4)
     if p.k <= 16:
         own = (rows, max(width, 32 // words // max(rows, 4)))
-        yield Tiling(own, lanes, (1, 4, 1), terms), 0.86
-        yield Tiling((rows, width), lanes, (4, 1, 1), terms), 0.8
+        yield Tiling(own, lanes, (1, 4, 1), terms)
+        yield Tiling((rows, width), lanes, (4, 1, 1), terms)
         return
-    share = {1: 0.88, 2: 0.7, 4: 0.55}.get(rows, 0.2)
     # Long runs of each row suit aligned rows, which may all start in the same bank of memory.
     warps, resident = (1, 1, 8), 4
     if is_wide(input_views(p)[1]) and p.n >= 4096:
@@ -255,10 +233,10 @@ def _along_n(p: Product) -> Iterator[tuple[Tiling, float]]:
     across = max(4, min(LANES, power_of_two(p.n) // width))
     if across < LANES:
         lanes, warps = (1, across, LANES // across), (1, 1, 4)
-    yield Tiling((rows, width), lanes, warps, terms, resident), share
+    yield Tiling((rows, width), lanes, warps, terms, resident)
 
 
-def _pace(t: Tiling, share: float, p: Product, gpu: Gpu) -> Pace:
+def _pace(t: Tiling, p: Product, gpu: Gpu) -> Pace:
     """Cycles are first counted for one warp."""
     views, warps, words = input_views(p), math.prod(t.warps), accumulator(p).itemsize // 4
     loading = 0.0
@@ -269,31 +247,32 @@ def _pace(t: Tiling, share: float, p: Product, gpu: Gpu) -> Pace:
         pitch = x.row if along_k else x.column
         lines = LANES * abs(getattr(pitch, "value", pitch)) * size / LINE
         apart = min(lanes if along_k else t.lanes[2], max(lines, 1))  # cache lines for one load
-        loading += own * t.terms / width * (1.7 + 0.55 * apart)
+        loading += own * t.terms / width * (1.46 + 0.47 * apart)
     sums, sharers = math.prod(t.own), t.lanes[2]
     adding = 0.7 * math.log2(sharers) + 58 * (t.warps[2] > 1) / sharers
     if t.shape[2] > 2 and p.sum_dtype.kind == "f":
         adding *= max(1, gpu.float64_slowdown / 8)
     stores = sums / (min(t.own[1], 4) if is_wide(view(p.c, p.m, p.n)) else 1)
-    finishing = 10 + sums * words * adding + stores * (1.5 if p.c.column == 1 else 4.5)
+    finishing = 17 + 1.7 * sums * words * adding + stores * (2.6 if p.c.column == 1 else 7.7)
     is_held = t.shape[2] > 1 or p.k > t.terms  # else each sum is stored as soon as it is known
     registers = (sums * is_held + sum(t.own) * t.terms) * words
     resident = t.resident or max(1, min(16, int(2048 / ((1.3 * registers + 16) * warps))))
-    step_seconds = 0.6e-6 + 0.1e-6 * t.terms * (sharers == 1)
-    return Pace(0.95, share, resident, step_seconds, warps * loading, warps * finishing)
+    step_seconds = 0.49e-6 + 0.08e-6 * t.terms * (sharers == 1)
+    share = 0.97 if p.k <= 16 or t.shape[2] == 256 else 0.85
+    return Pace(0.9, share, resident, step_seconds, warps * loading, warps * finishing)
 
 
 def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     for transposed, q in ((False, p), (True, p.T)):
         a, b = input_views(q)
-        found: list[tuple[Tiling, float]] = []
+        found: list[Tiling] = []
         if q.n <= 16 and (a.row_major.value or q.m <= 16):
             found += _along_k(q)
         writes_along_memory = q.k <= 16 and (not transposed or q.m == 1)
         writes_little = q.m <= 16 and (not transposed or q.k >= 16 * q.m)
         if writes_along_memory or (writes_little and not b.row_major.value):
             found += _along_n(q)
-        for t, share in found:
+        for t in found:
             rows, columns, sharers, terms = t.shape
-            tile, pace = (rows, columns, sharers * terms), _pace(t, share, q, gpu)
+            tile, pace = (rows, columns, sharers * terms), _pace(t, q, gpu)
             yield from tiled_routes(q, gpu, partial(launches, t, transposed), tile, pace)

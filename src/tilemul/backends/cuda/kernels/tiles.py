@@ -92,6 +92,12 @@ def accumulator(p: Product) -> DType:
     return p.sum_dtype if p.sum_dtype.itemsize == 8 else np.dtype(np.int32)
 
 
+def longest_sum(half: DType) -> int:
+    """The most terms of a half type that are summed within the tensor cores. What those cut off
+    must stay well under the rounding of the result."""
+    return 1 << 15 if half.name == "float16" else 1 << 18
+
+
 class Factors(NamedTuple):
     """alpha, beta and the bias. One that has no effect is compiled in as None."""
 

@@ -256,5 +256,5 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     share = 0.75 if p.k > 8 and (p.k * t.width > 64 or size > 4) else 0.88  # b fills the registers
     memory = touched_bytes(p) / share / gpu.bytes_per_second
     # Its sizes are compiled in, so it must gain enough to be worth another variant.
-    seconds = 2 * LAUNCH_SECONDS + overlapped(memory, arithmetic)
+    seconds = 2 * LAUNCH_SECONDS + 0.84 * overlapped(memory, arithmetic)
     yield Route(seconds, partial(launches, t))
