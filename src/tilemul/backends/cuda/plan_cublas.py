@@ -38,10 +38,10 @@ class Speed(NamedTuple):
 _SPEEDS = {
     "float16": Speed(1.05, 1, 64, 64),
     "bfloat16": Speed(1.05, 1, 64, 64),
-    "float32": Speed(0.79, 0.66, 32, 16),
-    "float64": Speed(2.3, 0.82, 32, 32),
+    "float32": Speed(0.83, 0.66, 32, 16),
+    "float64": Speed(2.3, 0.85, 32, 32),
     "complex64": Speed(0.96 / 4, 0.65, 32, 4),
-    "complex128": Speed(2.05 / 4, 1, 16, 48),
+    "complex128": Speed(2.2 / 4, 1.1, 16, 48),
 }
 
 
@@ -119,7 +119,7 @@ def _padded(p: Product) -> Product:
 
 def _seconds(p: Product, is_aligned: bool, gpu: Gpu) -> float:
     if min(p.m, p.n) == 1 or (p.k == 1 and p.matrices == 1):
-        return memory_seconds(p, gpu) / (0.8 if p.k == 1 else 0.98)
+        return memory_seconds(p, gpu) / (0.8 if p.k == 1 else 1.05)
     share, memory, tile, fixed_terms = _SPEEDS[p.c.dtype.name]
     rate = share * (gpu.tensor_rate if takes_halves(p) else gpu.fma_rate)
     if p.c.dtype.name in ("float64", "complex128"):

@@ -31,12 +31,12 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 def takes_halves(p: Product) -> bool:
     """Whether tensor cores may multiply the operands as they are. Only a result of a half type
     hides what they cut off."""
-    halves = p.a.dtype == p.b.dtype and p.a.dtype.name in ("float16", "bfloat16")
-    is_coarse = p.c.dtype.itemsize == 2 and longest_sum(p.c.dtype) >= min(
-        p.k, longest_sum(p.a.dtype)
-    )
+    if p.a.dtype != p.b.dtype or p.a.dtype.name not in ("float16", "bfloat16"):
+        return False
+    at_once = min(p.k, longest_sum(p.a.dtype))
+    is_coarse = p.c.dtype.itemsize == 2 and at_once <= longest_sum(p.c.dtype)
     hidden = p.precision == "tf32" or (p.precision == "auto" and is_coarse)
-    return halves and hidden and p.sum_dtype == "float32" and not p.batch_invariant
+    return hidden and p.sum_dtype == "float32" and not p.batch_invariant
 
 
 def _takes_bytes(p: Product) -> bool:
@@ -143,16 +143,18 @@ def _pace(form: Form, accesses: tuple[Access, ...], speed: float, p: Product) ->
     if form.term == _FLOAT32 and b.view.row_major.value:
         arithmetic /= 1 + 0.14 * tile.step  # a warp's reads of shared memory fall on one bank
     if min(a.size, b.size) < 4 and tile.stages > 1:
-        step_seconds += 0.53e-6  # they cannot run ahead
+        step_seconds += 0.58e-6  # they cannot run ahead
+    if form.aligns_c:
+        step_seconds += 0.33e-6
     if form.a_aligning * form.term.itemsize == ALIGNMENT:
         memory *= 0.89  # steps straddle cache lines
     at_ends = form.aligns_c * min(1, 2 * tile.columns / p.n)
-    storing = (5.1 / c.width + 1.75 * at_ends) * tile.rows * tile.columns / LANES
+    storing = (5.7 / c.width + 1.1 * at_ends) * tile.rows * tile.columns / LANES
     return Pace(
         arithmetic * speed,
         memory,
-        resident / (1 + 0.026 * narrow / tile.warps),
+        resident / (1 + 0.024 * narrow / tile.warps),
         step_seconds,
-        2.5 * narrow + 0.065 * turned,
+        2.2 * narrow + 0.065 * turned,
         _WARP_CYCLES * tile.warps + storing,
     )

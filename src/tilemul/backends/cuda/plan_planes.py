@@ -148,10 +148,8 @@ def _as_it_lies(lines: Lines) -> Planes | None:
 def _copied(lines: Lines, along_k: bool, gpu: Gpu, scratch: Scratch) -> Prepared:
     room, copy = aligned_copy(lines, along_k, gpu, scratch)
     pitch, count = (room.row, lines.rows) if along_k else (room.column, lines.terms)
-    start, strides = (
-        Pointer(room.slot, room.offset, room.dtype),
-        stacked_strides(lines.batch, count),
-    )
+    start = Pointer(room.slot, room.offset, room.dtype)
+    strides = stacked_strides(lines.batch, count)
     return Prepared(_planes(lines, start, pitch, strides, along_k), copy.launches, copy.seconds)
 
 

@@ -8,6 +8,7 @@ from ...layout import ALIGNMENT
 from ...problem import Product
 from .gpu import Gpu
 from .kernels.costs import memory_seconds
+from .kernels.tiles import is_wide, view
 from .launch import LAUNCH_SECONDS, Route, Routes, Scratch, Step, Steps
 from .lines import aligned_copy, lines_of
 
@@ -33,8 +34,7 @@ def routes(own_routes: Routes, p: Product, gpu: Gpu) -> Iterator[Route]:
 def _untidy_ways(p: Product) -> Iterator[bool]:
     """Along k and across it, unless a lies so already."""
     for along_k, x, length in ((True, p.a, p.k), (False, p.a.T, p.m)):
-        starts = (x.offset, *(stride * x.dtype.itemsize for stride in (*x.batch, x.row)))
-        is_aligned = x.dtype.kind == "c" or (x.aligned and not any(s % ALIGNMENT for s in starts))
+        is_aligned = x.dtype.kind == "c" or is_wide(view(x, 1, ALIGNMENT))  # at any length
         if length > 1 and not (x.column == 1 and is_aligned):
             yield along_k
 

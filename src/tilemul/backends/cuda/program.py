@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _TRITON_SCRATCH_POINTERS = [0, 0]  # Triton ends every kernel's parameters with these
 _EACH_THREADS_STREAM = 2  # one name for many streams
 _SHORT_SECONDS = 100e-6  # a longer plan hides the time that its launches take on the host
-RUNS_BEFORE_A_GRAPH = 16  # which have lost about as much time as it takes to build
+_RUNS_BEFORE_A_GRAPH = 16  # by then, launches have cost about as much as building one
 
 
 class BoundStep(Protocol):
@@ -75,7 +75,7 @@ class Program:
 
     def _graph_if_due(self, stream: int) -> Graph | None:
         self._runs += 1
-        if self._runs == RUNS_BEFORE_A_GRAPH and stream != _EACH_THREADS_STREAM:
+        if self._runs == _RUNS_BEFORE_A_GRAPH and stream != _EACH_THREADS_STREAM:
             with suppress(MemoryError):  # the launches need none
                 self._graph = Graph(self._owner, self._kernels, stream)
         return self._graph

@@ -12,7 +12,7 @@ from .tiles import accumulator, count_tiles
 from .words import LINE, SECTOR
 
 _START_SECONDS = 1.4e-6  # of a program's life, before its first step and after its last
-_CACHE_BYTES_PER_SECOND = 51e9  # from the L2 cache, for each multiprocessor
+_CACHE_BYTES_PER_SECOND = 59e9  # from the L2 cache, for each multiprocessor
 
 
 class Pace(NamedTuple):
@@ -51,7 +51,7 @@ def moving_seconds(
     """Reading at a share of the memory's speed. Tiles read again, from the cache at best."""
     each_term = min(rows, p.m) * element_bytes(p.a) + min(columns, p.n) * element_bytes(p.b)
     once = ((touched_bytes(p) - p.result_bytes) / share + p.result_bytes) / gpu.bytes_per_second
-    return max(once, tiles * each_term * p.k / (_CACHE_BYTES_PER_SECOND * gpu.processors))
+    return overlapped(once, tiles * each_term * p.k / (_CACHE_BYTES_PER_SECOND * gpu.processors))
 
 
 def overlapped(*seconds: float) -> float:

@@ -258,7 +258,8 @@ def _pace(t: Tiling, p: Product, gpu: Gpu) -> Pace:
     registers = (sums * is_held + sum(t.own) * t.terms) * words
     resident = t.resident or max(1, min(16, int(2048 / ((1.3 * registers + 16) * warps))))
     step_seconds = 0.49e-6 + 0.08e-6 * t.terms * (sharers == 1)
-    share = 0.97 if p.k <= 16 or t.shape[2] == 256 else 0.85
+    # Over 1, since a vector is read again from the L1 cache, and is costed as from L2.
+    share = 1.1 if t.shape[2] == 256 else 0.99 if p.k <= 16 or t.shape[1] <= 2 else 0.88
     return Pace(0.9, share, resident, step_seconds, warps * loading, warps * finishing)
 
 
