@@ -59,7 +59,7 @@ def test_a_new_size_rarely_needs_a_new_variant():
         (product(8001, 8001, 1), "stream"),
         (product(8, 8 * 10**6, 8), "stream"),
         (product(8001, 1, 8001, adds=True), "outer"),
-        (product(8192, 8192, 8, "bfloat16"), "mma"),
+        (product(8, 8 * 10**6, 8, "bfloat16"), "mma"),
         (product(8001, 8001, 8001, "bfloat16"), "planes"),
         (product(4096, 4096, 4096, "int32"), "planes"),
         (product(4096, 4096, 4096, "complex64"), "split"),
