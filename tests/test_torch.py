@@ -337,6 +337,9 @@ def interpret_tensors(monkeypatch):
         def allocator(self, shape, dtype, device):
             return super().allocator(shape, dtype, None)
 
+        def scratch_allocator(self, size, device):
+            return super().scratch_allocator(size, None)
+
     enter("interpreter", monkeypatch)
     monkeypatch.setitem(FRAMEWORKS, torch.Tensor, Interpreted())
 
