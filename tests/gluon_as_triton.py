@@ -4,6 +4,7 @@ That checks a kernel's indices, masks and arithmetic. Layouts are checked by the
 barriers between warps only on a GPU.
 """
 
+import hints
 import hopper
 import numpy as np
 import tensor_cores
@@ -84,5 +85,6 @@ def install():
     gl.num_warps = lambda: 4
     tl.block_type.layout = None
     tl.constexpr.is_int = lambda kind: kind.value.is_int()
+    hints.install()
     tensor_cores.install()
     hopper.install()

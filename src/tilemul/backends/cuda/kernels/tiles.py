@@ -11,6 +11,9 @@ from ....layout import ALIGNMENT, DType, ceil_div
 from ....problem import Operand, Problem, Product, Slot
 from ..launch import SEGMENT_STEP, Factor, Multiple, Pointer, element_type
 
+# Triton 3.9 works out addresses from a claim that they are contiguous. 3.6 only picks a layout.
+_MAY_OVERSTATE = tl.constexpr(triton.__version__.startswith("3.6."))
+
 
 class View(NamedTuple):
     """An Operand as a kernel sees it. A stride of 1 is compiled in."""
@@ -212,12 +215,15 @@ def tile_at(
 
 @triton.jit
 def along_memory(start: tl.tensor, x: View, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    """A tile's addresses, so marked that Triton lays its lanes along x's shorter stride.
+    """A tile's addresses. Triton lays its lanes along a stride of 1 by itself.
 
-    By itself it does so only for a stride of 1. No load widens unless `view` allows it too.
+    Where that is safe, they are called contiguous along x's shorter stride, whatever it is, to the
+    same end. No load widens unless `view` allows it too.
     """
     where = start + rows.to(tl.int64) * x.row + columns.to(tl.int64) * x.column
-    if x.row_major:
+    if not _MAY_OVERSTATE:
+        return where
+    elif x.row_major:
         return tl.max_contiguous(where, [columns.shape[0], columns.shape[1]])
     else:
         return tl.max_contiguous(where, [rows.shape[0], rows.shape[1]])
