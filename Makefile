@@ -12,7 +12,8 @@ demo: .venv/.demo
 	$(BIN)/tilemul bench demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --require "$(REQUIRE)"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --require "$(REQUIRE)" -m "not alone"
+	$(BIN)/pytest -q --require "$(REQUIRE)" -m alone
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -6,14 +6,25 @@ from triton.runtime.interpreter import TensorHandle
 plain_set_attr = TensorHandle.set_attr
 
 
-def set_attr(handle, name, lengths):
-    """Triton may work out all of a contiguous run's addresses from its first."""
+def runs_of(handle, lengths):
+    for axis, length in enumerate(lengths):
+        yield np.moveaxis(handle.data, axis, -1).reshape(-1, length)
+
+
+def follows_on(handle, addresses):
+    return np.diff(addresses) == max(1, handle.dtype.element_ty.primitive_bitwidth // 8)
+
+
+def set_attr(handle, name, values):
+    """Triton may work out all of a run from its first element, and move it in one access."""
     if name == "tt.contiguity":
-        size = max(1, handle.dtype.element_ty.primitive_bitwidth // 8)
-        for axis, length in enumerate(lengths):
-            runs = np.moveaxis(handle.data, axis, -1).reshape(-1, length)
-            assert (np.diff(runs) == size).all(), "these addresses are not contiguous"
-    plain_set_attr(handle, name, lengths)
+        assert all(follows_on(handle, runs).all() for runs in runs_of(handle, values)), name
+    elif name == "tt.constancy":
+        assert all((runs == runs[:, :1]).all() for runs in runs_of(handle, values)), name
+    elif name == "tt.divisibility":
+        starts = np.insert(~follows_on(handle, handle.data), 0, True, axis=-1)
+        assert not (handle.data[starts] % values[-1]).any(), name
+    plain_set_attr(handle, name, values)
 
 
 def install():

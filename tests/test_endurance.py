@@ -63,6 +63,7 @@ def used_device_bytes(place):
     return total - free
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("name", ["numpy", "torch-cuda", "cupy"])
 def test_100_000_calls_over_changing_shapes_leak_nothing(name, monkeypatch):
     place = enter(name, monkeypatch)

@@ -86,6 +86,7 @@ def test_threads_may_wait_for_the_device_while_graphs_are_built(torch_gpu, graph
     assert len(graphs) == 8 * 16
 
 
+@pytest.mark.alone
 def test_graphs_are_freed(torch_gpu, graphs):
     a, streams = torch_gpu.ones(8, 30_000, device="cuda"), [torch_gpu.cuda.Stream() for _ in "ab"]
 
