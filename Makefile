@@ -1,11 +1,11 @@
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
+TORCH ?= torch
 # What the tests must find, or fail: cuda, interpreter, triton, torch, cupy, webgpu, subgroups-N
 # (with commas).
 REQUIRE ?=
 BIN := .venv/bin
 
-.PHONY: demo test lint test-triton-3.6 test-subgroups-16 webgpu differential sanitize
+.PHONY: demo test lint test-subgroups-16 webgpu differential sanitize
 
 demo: .venv/.demo
 	$(BIN)/tilemul info
@@ -19,11 +19,6 @@ lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-
-# The oldest Triton that is supported.
-test-triton-3.6: .venv/.test .venv/triton-3.6
-	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest -q -n auto --maxprocesses 8 \
-		--require triton tests/test_compile.py
 
 # lavapipe's subgroups have a lane for each 32 bits of this width.
 test-subgroups-16: .venv/.test
@@ -52,11 +47,6 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -e ".[cuda]"
 	touch $@
 
-# PyTorch may pin an older Triton. Without a GPU the kernels are interpreted, which needs 3.9.
 .venv/.test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[dev]" "$(TORCH)"
-	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then $(BIN)/pip install -q -U triton; fi
 	touch $@
-
-.venv/triton-3.6: | $(BIN)/pip
-	$(BIN)/pip install -q --no-deps --target $@ triton==3.6.0

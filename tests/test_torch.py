@@ -283,7 +283,7 @@ class Layer(torch.nn.Module):
     [
         lambda inputs: torch.export.export(Layer(), inputs).module(),
         lambda inputs: make_fx(OURS)(*inputs),
-        lambda inputs: torch.jit.trace(OURS, inputs),
+        lambda inputs: torch.jit._trace.trace(OURS, inputs),  # private from PyTorch 2.16
     ],
 )
 def test_a_trace_holds_the_operators_and_their_gradients(trace):

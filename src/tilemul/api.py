@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from . import calls, dtypes, layout, matrix
 from .frameworks import DIRECT, FRAMEWORKS, is_lazy, is_watched
@@ -13,11 +13,10 @@ from .matrix import Matrix, as_vector, unwrapped, wrapped
 from .problem import Plan
 from .rules import PLAIN_MATMUL, Move, Multiply, Request
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _PLAIN_TRANSPOSE = Move("transpose")
 
 
-def _outside_graphs(function: _Function) -> _Function:
+def _outside_graphs[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function of one array that PyTorch can neither compile nor differentiate."""
 
     @wraps(function)
@@ -28,7 +27,7 @@ def _outside_graphs(function: _Function) -> _Function:
 
         return watched.unrecorded(function.__name__, function, a, **options)
 
-    return cast(_Function, call)
+    return cast(Function, call)
 
 
 def matmul(

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-_Item = TypeVar("_Item")
 _listener: ContextVar[Callable[[float], None] | None] = ContextVar("listener", default=None)
 
 
@@ -19,7 +17,7 @@ def reported_to(listener: Callable[[float], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def tracked(items: Iterable[_Item], count: int) -> Iterator[_Item]:
+def tracked[Item](items: Iterable[Item], count: int) -> Iterator[Item]:
     """An item counts as done when the next is asked for."""
     listener = _listener.get()
     for done, item in enumerate(items, 1):
