@@ -22,8 +22,9 @@ def set_attr(handle, name, values):
     elif name == "tt.constancy":
         assert all((runs == runs[:, :1]).all() for runs in runs_of(handle, values)), name
     elif name == "tt.divisibility":
-        starts = np.insert(~follows_on(handle, handle.data), 0, True, axis=-1)
-        assert not (handle.data[starts] % values[-1]).any(), name
+        for lines, value in zip(runs_of(handle, handle.data.shape), values, strict=True):
+            starts = np.insert(~follows_on(handle, lines), 0, True, axis=-1)
+            assert not (lines[starts] % value).any(), name
     plain_set_attr(handle, name, values)
 
 

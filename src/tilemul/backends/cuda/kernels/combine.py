@@ -17,13 +17,14 @@ from .modular import BY_A_WORD, Modulus, modulus_of, reduced, residue
 from .tiles import (
     Factors,
     View,
-    along_memory,
+    addresses,
     biased,
     count_tiles,
     factors_of,
     is_wide,
     locate_tile,
     matrix_start,
+    turned,
     view,
     write_result,
 )
@@ -60,9 +61,10 @@ def locate(
 ) -> tuple[tl.tensor, ...]:
     """A tile in the first segment and in the result, which of it lies inside, and its places."""
     index, row, column = locate_tile(tl.program_id(0), c, ROWS, COLUMNS)
-    rows, columns = row + tl.arange(0, ROWS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
-    first = along_memory(matrix_start(parts, batch, index), parts, rows, columns)
-    where = along_memory(matrix_start(c, batch, index), c, rows, columns)
+    rows = row + turned(tl.arange(0, ROWS)[:, None], c)
+    columns = column + turned(tl.arange(0, COLUMNS)[None, :], c)
+    first = addresses(matrix_start(parts, batch, index), parts, rows, columns)
+    where = addresses(matrix_start(c, batch, index), c, rows, columns)
     return first, where, (rows < c.rows) & (columns < c.columns), rows, columns
 
 

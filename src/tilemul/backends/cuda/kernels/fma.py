@@ -33,13 +33,14 @@ from .tiles import (
     Segments,
     View,
     addresses,
-    along_memory,
     biased,
     depth_of,
     is_wide,
     longest_sum,
     matrix_start,
     product_arguments,
+    read_tile,
+    turned,
     view,
     widest_view,
     write_result,
@@ -58,6 +59,7 @@ class Loads(NamedTuple):
 
 @triton.jit
 def read_terms(
+    x: View,
     where: tl.tensor,
     inside: tl.tensor,
     k: tl.tensor,
@@ -71,7 +73,7 @@ def read_terms(
     present = k < (end + WIDTH - 1) // WIDTH * WIDTH
     if AT_END:
         present &= k >= tl.maximum(first, 0) // WIDTH * WIDTH
-    slab = tl.load(where, inside & present, 0).to(TERM)
+    slab = read_tile(where, inside & present, x, 1 if k.shape[0] > 1 else 0).to(TERM)
     if AT_END and WIDTH > 1:
         slab = tl.where((k >= first) & (k < end), slab, tl.zeros_like(slab))
     return slab
@@ -97,10 +99,10 @@ def add_step(
     if loads.a_aligning:
         a_at = aligned(a_start + done, a, down, a_k)
     else:
-        a_at = along_memory(addresses(a_start, a, 0, done), a, down, a_k)
-    b_at = along_memory(addresses(b_start, b, 0, done), b, across, b_k)
-    left = read_terms(a_at, a_inside, a_k, first, end, loads.a_terms, TERM, AT_END)
-    right = read_terms(b_at, b_inside, b_k, first, end, loads.b_terms, TERM, AT_END)
+        a_at = addresses(addresses(a_start, a, 0, done), a, down, a_k)
+    b_at = addresses(addresses(b_start, b, 0, done), b, across, b_k)
+    left = read_terms(a, a_at, a_inside, a_k, first, end, loads.a_terms, TERM, AT_END)
+    right = read_terms(b, b_at, b_inside, b_k, first, end, loads.b_terms, TERM, AT_END)
     if BY_SLAB:
         # Summing each slab apart cuts the error. Written as `+`, Triton would undo it.
         return tl.fma(tl.dot(left, right, input_precision="ieee"), 1.0, total)
@@ -153,8 +155,8 @@ def fma_product(
     total = biased(total, c, rows, columns, factors)
     corner = addresses(matrix_start(c, batch, index), c, row, column)
     if grid.aligning is None:
-        where = along_memory(corner, c, down, across)
-        write_result(where, total, (rows < c.rows) & (columns < c.columns), factors)
+        where, inside = addresses(corner, c, down, across), (rows < c.rows) & (columns < c.columns)
+        write_result(turned(where, c), turned(total, c), turned(inside, c), factors)
     else:
         where = aligned(corner, c, down, across)
         inside = (rows < c.rows) & in_whole_stores(c, column, across, STORE)

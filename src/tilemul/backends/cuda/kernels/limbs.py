@@ -20,7 +20,7 @@ from ....layout import DType, Shape, ceil_div, round_up
 from ....problem import Operand, Product
 from ..launch import Launch, Multiple, Pointer, Scratch
 from .modular import AS_IT_IS, Modulus, modulus_of, residue
-from .tiles import View, addresses, along_memory, is_wide, matrix_start, view
+from .tiles import View, addresses, is_wide, matrix_start, read_tile, view
 
 BLOCK = tl.constexpr(128)
 LINES = tl.constexpr(32)
@@ -46,12 +46,12 @@ def pack_limbs(
     program, groups = tl.program_id(0), tl.cdiv(x.rows, LINES)
     index, first = program // shares // groups, program // shares % groups * LINES
     down, across = tl.arange(0, LINES)[:, None], tl.arange(0, BLOCK)[None, :]
-    source = along_memory(addresses(matrix_start(x, batch, index), x, first, 0), x, down, across)
+    source = addresses(addresses(matrix_start(x, batch, index), x, first, 0), x, down, across)
     target = planes + (index.to(tl.int64) * x.rows + first + down) * pitch + across
     seen = tl.zeros((LINES, BLOCK), WORD)
     for block in tl.range(program % shares, depth // BLOCK, shares, num_stages=STAGES):
         inside = (down < x.rows - first) & (across < x.columns - block * BLOCK)
-        value = tl.load(source + tl.cast(block * BLOCK, tl.int64) * x.column, inside, 0)
+        value = read_tile(source + tl.cast(block * BLOCK, tl.int64) * x.column, inside, x)
         if modulus is not None:
             value = residue(value, modulus, AS_IT_IS)
         limbs = (value.to(WORD) + BIAS) ^ BIAS

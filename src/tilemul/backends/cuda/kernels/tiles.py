@@ -11,9 +11,6 @@ from ....layout import ALIGNMENT, DType, ceil_div
 from ....problem import Operand, Problem, Product, Slot
 from ..launch import SEGMENT_STEP, Factor, Multiple, Pointer, element_type
 
-# Triton 3.9 works out addresses from a claim that they are contiguous. 3.6 only picks a layout.
-_MAY_OVERSTATE = tl.constexpr(triton.__version__.startswith("3.6."))
-
 
 class View(NamedTuple):
     """An Operand as a kernel sees it. A stride of 1 is compiled in."""
@@ -25,6 +22,7 @@ class View(NamedTuple):
     rows: Any
     columns: Any
     row_major: Any  # compiled in: whether a row lies along memory
+    is_stepped: Any  # compiled in: whether neither stride is 1
 
 
 def view(x: Operand, rows: int, columns: int, width: int | None = None) -> View:
@@ -33,8 +31,8 @@ def view(x: Operand, rows: int, columns: int, width: int | None = None) -> View:
     The default is as many as the widest load holds.
     """
     if x.row and (abs(x.row) < abs(x.column) or not x.column):
-        start, batch, column, row, columns_, rows_, _ = view(x.T, columns, rows, width)
-        return View(start, batch, row, column, rows_, columns_, tl.constexpr(False))
+        start, batch, column, row, columns_, rows_, _, is_stepped = view(x.T, columns, rows, width)
+        return View(start, batch, row, column, rows_, columns_, tl.constexpr(False), is_stepped)
     width = width or ALIGNMENT // x.dtype.itemsize
     wide = (
         width > 1
@@ -50,7 +48,8 @@ def view(x: Operand, rows: int, columns: int, width: int | None = None) -> View:
     start = Pointer(x.slot, x.offset, x.dtype, wide)
     column = tl.constexpr(1) if x.column == 1 else x.column
     batch = tuple(map(hinted, x.batch))
-    return View(start, batch, hinted(x.row), column, rows, hinted(columns), tl.constexpr(True))
+    row_major, is_stepped = tl.constexpr(True), tl.constexpr(x.column != 1)
+    return View(start, batch, hinted(x.row), column, rows, hinted(columns), row_major, is_stepped)
 
 
 def widest_view(x: Operand, rows: int, columns: int) -> tuple[View, int]:
@@ -214,19 +213,22 @@ def tile_at(
 
 
 @triton.jit
-def along_memory(start: tl.tensor, x: View, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    """A tile's addresses. Triton lays its lanes along a stride of 1 by itself.
+def turned(tile: tl.tensor, x: View, ROW_AXIS: tl.constexpr = 0) -> tl.tensor:
+    """The tile, transposed if that lays lanes along x's shorter stride. Twice over undoes it.
 
-    Where that is safe, they are called contiguous along x's shorter stride, whatever it is, to the
-    same end. No load widens unless `view` allows it too.
+    Triton lays them along a stride of 1, and where there is none, along a tile's last axis.
     """
-    where = start + rows.to(tl.int64) * x.row + columns.to(tl.int64) * x.column
-    if not _MAY_OVERSTATE:
-        return where
-    elif x.row_major:
-        return tl.max_contiguous(where, [columns.shape[0], columns.shape[1]])
+    SHORTER: tl.constexpr = 1 - ROW_AXIS if x.row_major else ROW_AXIS
+    if x.is_stepped and SHORTER == 0:
+        return tl.trans(tile)
     else:
-        return tl.max_contiguous(where, [rows.shape[0], rows.shape[1]])
+        return tile
+
+
+@triton.jit
+def read_tile(where: tl.tensor, mask: tl.tensor, x: View, ROW_AXIS: tl.constexpr = 0) -> tl.tensor:
+    """Along memory, with zeros outside the mask."""
+    return turned(tl.load(turned(where, x, ROW_AXIS), turned(mask, x, ROW_AXIS), 0), x, ROW_AXIS)
 
 
 @triton.jit

@@ -66,7 +66,7 @@ def words_at(
     where, inside = tile_at(start, x, row, column, down, across, AT_EDGE)
     where += indices(SHAPE[2], 2, LAYOUT)
     if SHAPE[2] == 2:
-        where = gl.multiple_of(where, [16, 16, 16])
+        where = gl.multiple_of(where, [8, 8, 16])
     return where, inside
 
 
