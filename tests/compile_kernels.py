@@ -107,6 +107,9 @@ def launches(gpu):
             yield f"{dtype} {tile[:3]}", launch
 
 
+NOTED = r"shfl\.sync\.\w+|\.shared|wgmma|mma\.sync|m\d+n8k4|tcgen05|\b(?:atom|red)\."
+
+
 def main(arch):
     facts = []
     for variant, (name, launch) in {
@@ -121,14 +124,7 @@ def main(arch):
                 "shared_bytes": binary.shared_bytes,
                 "parameters": binary.parameters,
                 "passed": len(parameters_of(launch)),
-                "uses": sorted(
-                    set(
-                        re.findall(
-                            r"shfl\.sync\.\w+|\.shared|wgmma|mma\.sync|tcgen05|\b(?:atom|red)\.",
-                            ptx,
-                        )
-                    )
-                ),
+                "uses": sorted(set(re.findall(NOTED, ptx))),
             }
         )
     print(json.dumps(facts))

@@ -63,6 +63,12 @@ def test_each_kernel_uses_what_its_name_says():
             assert "wgmma" in uses, facts
 
 
+def test_float64_takes_16_rows_a_step_on_hopper():
+    for arch, expected in ((80, "m8n8k4"), (90, "m16n8k4")):
+        uses = {use for facts in compiled(arch) for use in facts["uses"]}
+        assert {use for use in uses if use.endswith("n8k4")} == {expected}
+
+
 LOAD = """
 import sys, hashlib
 from problems import GPUS, product

@@ -25,6 +25,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 
 from ...layout import ALIGNMENT
+from .float64_steps import widened
 from .kernels.pairs import joined
 from .launch import (
     Factor,
@@ -118,12 +119,16 @@ def compile_variant(variant: Variant, arch: int) -> tuple[Binary, str]:
     facts, forms = {"target": target, **vars(options)}, {}
     for form, lower in stages.items():
         code = lower(code, facts)
-        code = forms[form] = joined(_doubled(code)) if form == "ptx" else code
+        code = forms[form] = _amended(code, arch) if form == "ptx" else code
     name, ptx = facts["name"], forms["ptx"]
     if facts["global_scratch_size"] or facts["profile_scratch_size"]:
         raise RuntimeError(f"Triton wants scratch memory for {name}, which tilemul never passes")
     parameters = len(set(re.findall(rf"{name}_param_\d+", ptx)))
     return Binary(name, 32 * facts["num_warps"], facts["shared"], parameters, code), ptx
+
+
+def _amended(ptx: str, arch: int) -> str:
+    return joined(_doubled(widened(ptx) if arch == 90 else ptx))
 
 
 def _doubled(ptx: str) -> str:

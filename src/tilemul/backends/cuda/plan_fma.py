@@ -5,7 +5,6 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-import triton
 
 from ...dtypes import real_type
 from ...layout import ALIGNMENT, DType
@@ -23,8 +22,6 @@ from .launch import Route
 
 _WARP_CYCLES = 76  # to set up a program
 _MOST_BYTE_TERMS = (1 << 17) - 1  # the tensor cores' sums of more could saturate
-# Later ones use a smaller instruction for float64, which only sm_80 runs at its full speed.
-_TRITONS_WITH_WIDE_FLOAT64 = ("3.6.", "3.7.")
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -101,8 +98,7 @@ def _speed(term: DType, p: Product, gpu: Gpu) -> float:
     if term != _FLOAT64:
         return 1 if term == _FLOAT32 else gpu.tensor_rate / gpu.fma_rate / 16
     speed = 1 if real_type(p.sum_dtype) == _FLOAT64 else 1 / gpu.float64_slowdown
-    has_wide_steps = gpu.arch == 90 and triton.__version__.startswith(_TRITONS_WITH_WIDE_FLOAT64)
-    return speed if has_wide_steps or gpu.arch == 80 else speed / 2
+    return speed if gpu.arch in (80, 90) else speed / 2
 
 
 def _routes(p: Product, gpu: Gpu, tiles: tuple[Tile, ...], term: DType) -> Iterator[Route]:
