@@ -56,6 +56,8 @@ def test_a_new_size_rarely_needs_a_new_variant():
     [
         (product(3, 3, 3, batch=(10**6,)), "tiny"),
         (product(2 * 10**7, 3, 3), "tiny"),
+        (product(32, 32, 32, batch=(2**15,)), "fma"),
+        (product(32, 32, 32, "bfloat16", batch=(2**15,)), "mma"),
         (product(8001, 8001, 1), "stream"),
         (product(8, 8 * 10**6, 8), "stream"),
         (product(8001, 1, 8001, adds=True), "outer"),

@@ -46,8 +46,9 @@ def test_every_element_size(transpose_route, rng, dtype, shape):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
-def test_layouts(transpose_route, rng, layout, dtype):
-    a = any_bits(rng, dtype, 2, 70, 19)
+@pytest.mark.parametrize("shape", [(2, 70, 19), (2, 1100, 4)])
+def test_layouts(transpose_route, rng, layout, dtype, shape):
+    a = any_bits(rng, dtype, *shape)
     check(transpose_route, a, layout, "padded")
     check(transpose_route, a, "offset", layout)
 

@@ -24,6 +24,7 @@ from .plan_fma import takes_halves
 
 _LARGEST = 1 << 30
 _UNALIGNED_SHARE = 0.72
+_MATRIX_SECONDS = 0.4e-6  # on one multiprocessor, however small the matrix is
 
 
 class Speed(NamedTuple):
@@ -38,7 +39,7 @@ class Speed(NamedTuple):
 _SPEEDS = {
     "float16": Speed(1.05, 1, 64, 64),
     "bfloat16": Speed(1.05, 1, 64, 64),
-    "float32": Speed(0.83, 0.66, 32, 16),
+    "float32": Speed(0.83, 0.6, 32, 16),
     "float64": Speed(2.3, 0.85, 32, 32),
     "complex64": Speed(0.96 / 4, 0.65, 32, 4),
     "complex128": Speed(2.2 / 4, 1.1, 16, 48),
@@ -131,7 +132,8 @@ def _seconds(p: Product, is_aligned: bool, gpu: Gpu) -> float:
     if p.matrices > 1:  # it splits the sum of a lone product only
         tiles = count_tiles(p, 64, 64)
         busy = tiles / ceil_div(tiles, gpu.processors) / gpu.processors
-    return overlapped(terms / (rate * gpu.processors), memory_seconds(p, gpu) / memory) / busy
+    working = max(terms / rate, p.matrices * _MATRIX_SECONDS) / gpu.processors
+    return overlapped(working, memory_seconds(p, gpu) / memory) / busy
 
 
 def _launches(copied: tuple[bool, ...], gpu: Gpu, p: Product, scratch: Scratch) -> list[Step]:

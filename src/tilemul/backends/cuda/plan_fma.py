@@ -129,12 +129,17 @@ def _skews(p: Product, term: DType) -> Iterator[tuple[int, bool]]:
 
 def _pace(form: Form, accesses: tuple[Access, ...], speed: float, p: Product) -> Pace | None:
     (a, b, c), tile = accesses, form.tile
-    narrow = turned = 0.0  # loads for a warp in a step, and bytes that it must transpose
+    # A step's narrow loads, those of them that run across k, and the bytes that it must transpose.
+    narrow = across = turned = 0.0
     for lines, x in ((tile.rows, a), (tile.columns, b)):
-        narrow += lines * tile.step / x.width / LANES * (x.size < ALIGNMENT)
+        loads = lines * tile.step / x.width / LANES * (x.size < ALIGNMENT)
+        narrow += loads
+        across += loads * (not x.view.row_major.value)
         turned += lines * tile.step * (form.term.itemsize == 1 and not x.view.row_major.value)
     if narrow > 96 * tile.warps:
         return None  # an address for each load would not fit the registers
+    if narrow + across > 96 * tile.warps:
+        narrow *= 4  # some addresses spill
     arithmetic, memory, resident, step_seconds = tile.pace[:4]
     if form.term == _FLOAT32 and b.view.row_major.value:
         arithmetic /= 1 + 0.14 * tile.step  # a warp's reads of shared memory fall on one bank

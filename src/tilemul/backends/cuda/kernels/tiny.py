@@ -254,6 +254,8 @@ def routes(p: Product, gpu: Gpu) -> Iterator[Route]:
     arithmetic = turns * THREADS * (4 * reads + steps + 200) / gpu.fma_rate / 1.2
     arithmetic = max(arithmetic, turns * THREADS * steps / plain_rate(p, gpu))
     share = 0.75 if p.k > 8 and (p.k * t.width > 64 or size > 4) else 0.88  # b fills the registers
+    if steps > 640:  # and so do the sums
+        share = 0.55
     memory = touched_bytes(p) / share / gpu.bytes_per_second
     # Its sizes are compiled in, so it must gain enough to be worth another variant.
     seconds = 2 * LAUNCH_SECONDS + 0.84 * overlapped(memory, arithmetic)

@@ -121,7 +121,8 @@ def gather_boxes(
 def _long_axis(p: Copy) -> int:
     """0 for the last axis of the batch, 1 for the rows, 2 for the columns."""
     is_tiny = p.m * p.n <= 256 and max(p.m, p.n) <= 64
-    if is_tiny or (p.m * p.n <= LARGEST_SECTION <= p.batch[-1] and min(p.m, p.n) <= 16):
+    words = p.m * p.n * parts(p.c.dtype)
+    if is_tiny or (words <= LARGEST_SECTION <= p.batch[-1] and min(p.m, p.n) <= 16):
         return 0
     return 1 if p.m > p.n else 2
 
@@ -175,6 +176,13 @@ def _stores_words(box: Box, c: Operand, width: int) -> bool:
     return c.aligned and not any(n % width for n in (run, c.offset // c.dtype.itemsize, *jumps))
 
 
+def _reads_padded_rows(box: Box, a: Operand) -> bool:
+    """Loads go by the cache line, and lanes that each took several such rows would share none."""
+    pitch = abs(box.sources[box.long])
+    is_padded = box.targets[box.long] == 1 and pitch > box.section
+    return is_padded and ALIGNMENT <= pitch * a.dtype.itemsize < LINE
+
+
 def _staging(box: Box, a: Operand, turns: int) -> dict[str, Any] | None:
     """How a program reads its source whole: as one aligned run, or one for each short index."""
     size, reach, long = a.dtype.itemsize, turns * box.sizes[box.long], box.long
@@ -207,7 +215,7 @@ def launches(p: Copy, scratch: Scratch) -> list[Launch]:
     a, c = in_words(p.a), in_words(p.c)
     width, turns = max(4 // c.dtype.itemsize, 1), 32 // c.dtype.itemsize
     box, room = _box(p, a, c, width)
-    if not _stores_words(box, c, width):
+    if not _stores_words(box, c, width) or _reads_padded_rows(box, a):
         width, turns = 1, 16 // width
     large, each = p.result_bytes >= WORTH_A_VARIANT, room // width // (LANES * WARPS.value)
     turns = _fewer(turns, each, box)
@@ -223,7 +231,7 @@ def launches(p: Copy, scratch: Scratch) -> list[Launch]:
     launch = Launch.of(
         gather_boxes,
         math.prod(box.batch) * ceil_div(box.length, box.sizes[box.long] * turns),
-        registers=96,  # or the rare ragged box would set the count
+        registers=96 if each <= 8 else None,  # or the rare ragged box would set the count
         a=view(a, p.m, p.n, width=1),
         c=view(c, p.m, p.n, width=1),
         batch=box.batch,
