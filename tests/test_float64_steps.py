@@ -39,7 +39,14 @@ def evaluated(ptx):
 
 def test_steps_that_share_b_become_one():
     negation = "\txor.b64 \t%rd23, %rd24, -9223372036854775808;"
-    lines = [step(0, 20, 22), "\t// a comment", negation, step(1, 20, 23)]
+    lines = [
+        step(0, 20, 22),
+        "\t// a comment",
+        "\t.loc\t1 9 2",
+        "$L__tmp3:",
+        negation,
+        step(1, 20, 23),
+    ]
     ptx = "\n".join([*lines, step(2, 21, 22), step(3, 21, 23), "\tret;"])
     assert (widened(ptx).count("m16n8k4"), widened(ptx).count("m8n8k4")) == (2, 0)
     assert evaluated(widened(ptx)) == evaluated(ptx)

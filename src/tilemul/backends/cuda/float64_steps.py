@@ -11,7 +11,7 @@ from typing import NamedTuple
 _NAME = "mma.sync.aligned.m{rows}n8k4.row.col.f64.f64.f64.f64"
 _STEP = re.compile(rf"\s*{re.escape(_NAME.format(rows=8))} {{(.+)}}, {{(.+)}}, {{(.+)}}, {{\1}};")
 _NEGATION = re.compile(r"\s*xor\.b64\s+(%\w+), %\w+, -\d+;")
-_COMMENT = re.compile(r"\s*//.*")
+_REMARK = re.compile(r"\s*(//.*|\.loc\s.*|\$L__tmp\d+:)?")  # or a mark for debuggers
 
 
 class Step(NamedTuple):
@@ -43,7 +43,7 @@ def _can_follow(step: Step, line: str) -> bool:
     if known := _STEP.fullmatch(line) or _NEGATION.fullmatch(line):
         is_overwritten = _registers(known[1]) & _registers(step.a + step.b)
         return not (is_overwritten or _registers(step.sums) & _registers(line))
-    return bool(_COMMENT.fullmatch(line))
+    return bool(_REMARK.fullmatch(line))
 
 
 def _registers(text: str) -> set[str]:
