@@ -44,6 +44,7 @@ def test_steps_that_share_b_become_one():
         "\t// a comment",
         "\t.loc\t1 9 2",
         "$L__tmp3:",
+        "",
         negation,
         step(1, 20, 23),
     ]
