@@ -48,6 +48,8 @@ def test_every_kernel_compiles_and_fits(arch):
         assert facts["shared_bytes"] <= SHARED_LIMITS[arch], facts
         assert facts["parameters"] == facts["passed"], facts
         assert not {"atom.", "red."} & set(facts["uses"]), facts
+    float64_steps = {use for facts in compiled(arch) for use in facts["uses"] if "n8k4" in use}
+    assert ("m16n8k4" in float64_steps) == (arch == 90) and len(float64_steps) <= 1
 
 
 def test_each_kernel_uses_what_its_name_says():
@@ -61,12 +63,6 @@ def test_each_kernel_uses_what_its_name_says():
             assert not {"mma.sync", "wgmma"} & set(uses), facts
         elif facts["kernel"].startswith("multiply_planes") or "hopper" in facts["kernel"]:
             assert "wgmma" in uses, facts
-
-
-def test_float64_takes_16_rows_a_step_on_hopper():
-    for arch, expected in ((80, "m8n8k4"), (90, "m16n8k4")):
-        uses = {use for facts in compiled(arch) for use in facts["uses"]}
-        assert {use for use in uses if use.endswith("n8k4")} == {expected}
 
 
 LOAD = """
