@@ -409,9 +409,9 @@ def test_the_cap_comes_from_the_environment(small_gpu, rng, monkeypatch):
     assert device.peak_bytes > 1 << 20
     device.peak_bytes = 0
     monkeypatch.setenv(CAP_VARIABLE, "1MiB")
+    assert "of 1,048,576 allowed" in str(tm.explain(a, a, backend="cuda"))
     assert_product(tm.matmul(a, a, backend="cuda"), a, a)
     assert device.peak_bytes <= 1 << 20
-    assert "of 1,048,576 allowed" in str(tm.explain(a, a[1:].T, backend="cuda"))
     for wrong in ("lots", "-2GiB", "2G", "1000"):
         monkeypatch.setenv(CAP_VARIABLE, wrong)
         with pytest.raises(ValueError, match=f"{CAP_VARIABLE} must be a size.*{wrong}"):

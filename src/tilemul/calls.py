@@ -9,7 +9,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -150,16 +150,19 @@ class HostCall(Call):
         compact = [layout.compacted() for layout in inputs]
         super().__init__(request, framework, compact, out and out.compacted(), None)
         self._is_too_large = self.problem.result_bytes > MOST_HOST_BYTES
+        self._kept: tuple[backends.Backend, Plan] | None = None
 
-    @cached_property
     def _route(self) -> tuple[backends.Backend, Plan]:
-        return backends.for_host_arrays(self.problem, self.request.backend, self.request.kernel)
+        if self._kept is None or self._kept[1].is_stale():
+            request = self.request
+            self._kept = backends.for_host_arrays(self.problem, request.backend, request.kernel)
+        return self._kept
 
     def plan(self, addresses: Sequence[int]) -> Plan:
-        return self._route[1]
+        return self._route()[1]
 
     def into(self, arrays: Sequence[Any], addresses: Sequence[int], factors: Factors) -> None:
-        backend, plan = self._route
+        backend, plan = self._route()
         views = [FRAMEWORKS[type(array)].as_numpy(array) for array in arrays]
         if any(self.new_axes):
             views = list(map(np.expand_dims, views, self.new_axes))

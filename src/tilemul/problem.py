@@ -257,6 +257,10 @@ class Plan:
     scratch_bytes: int = 0
     steps: tuple[Any, ...] = field(default=(), repr=False)  # the back end's own
 
+    def is_stale(self) -> bool:
+        """Whether a setting that it follows has changed since it was made."""
+        return False
+
     def __str__(self) -> str:
         lines = [
             f"problem   {self.problem}",

@@ -68,17 +68,14 @@ def plan_for_host(problem: Problem, kernel: str | None) -> Plan:
     copying = choice.moved_bytes / _HOST_LINK_BYTES_PER_SECOND
     seconds = choice.tiling.cut.steps * first.seconds + _ROUND_TRIP_SECONDS + copying
     facts = (first.backend, first.kernel, first.device, seconds, choice.scratch_bytes, first.steps)
-    return HostPlan(problem, *facts, choice=choice, named_kernel=kernel, cap=cap)
+    return HostPlan(problem, *facts, choice=choice, gpu=target.gpu, cap=cap)
 
 
 def run_on_host(
     plan: Plan, inputs: Sequence[np.ndarray], out: np.ndarray, factors: tuple[Any, Any]
 ) -> None:
     from . import streaming
-    from .host_plan import HostPlan, cap_on
+    from .host_plan import HostPlan
 
-    target = device(0)
     assert isinstance(plan, HostPlan)
-    if plan.cap != cap_on(target.gpu):  # callers keep their plans
-        return run_on_host(plan_for_host(plan.problem, plan.named_kernel), inputs, out, factors)
-    streaming.run(target, plan.choice, inputs, out, factors)
+    streaming.run(device(0), plan.choice, inputs, out, factors)

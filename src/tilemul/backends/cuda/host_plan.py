@@ -19,8 +19,11 @@ class HostPlan(Plan):
     """Its kernel and steps are those of the first tile."""
 
     choice: Choice = field(compare=False, repr=False)
-    named_kernel: str | None
+    gpu: Gpu
     cap: int
+
+    def is_stale(self) -> bool:
+        return self.cap != cap_on(self.gpu)
 
     def __str__(self) -> str:
         cut = self.choice.tiling.cut
