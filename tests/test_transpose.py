@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conftest import Route
+from conftest import Route, routes
 from hypothesis import given
 from hypothesis import strategies as st
 from places import LAYOUTS, Laid
@@ -11,6 +11,8 @@ import tilemul as tm
 from tilemul import inplace
 
 BY_SIZE = ["int8", "float16", "float32", "complex64", "complex128"]
+
+cpu_route = routes()
 
 
 def any_bits(rng, dtype, *shape):
@@ -187,6 +189,12 @@ def test_large_on_the_cpu(rng, shape):
     expected = a.swapaxes(-1, -2).copy()
     assert_same_bits(tm.transpose(a), expected)
     assert_same_bits(tm.transpose_inplace(a), expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(300, 401), (200, 256), (700, 512), (3, 40_000), (300_000, 1)])
+def test_the_cpu_whole_staged_and_by_columns(cpu_route, rng, layout, shape):
+    check(cpu_route, any_bits(rng, "float32", *shape), layout, "padded")
 
 
 @pytest.mark.parametrize("dtype", [">i4", "M8[s]", "V3", "f4,f4,f4", "bool"])

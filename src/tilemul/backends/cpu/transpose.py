@@ -16,6 +16,7 @@ from ...scale.progress import tracked
 
 _CACHED_BYTES = 32 << 10
 _BLOCK_BYTES = 256 << 10
+_WHOLE_BYTES = 1 << 20  # up to this, blocks cost more than they save
 _SLAB_BYTES = 512 << 20  # the threads meet after this much, which lets an interrupt in
 _LARGE_BYTES = 16 << 20  # under this, threads and staging cost more than they save
 _THREAD_BYTES = 4 << 20  # the least for each
@@ -69,7 +70,8 @@ def copy(source: np.ndarray, target: np.ndarray, conj: bool = False) -> None:
     """`source` broadcasts."""
     if target.nbytes <= _CACHED_BYTES:  # NumPy minds an overlap by itself
         return _move(source, target, conj)
-    source = np.broadcast_to(source, target.shape)
+    if source.shape != target.shape:  # the call takes as long as copying 100 KiB
+        source = np.broadcast_to(source, target.shape)
     if np.may_share_memory(source, target):
         source = source.copy("K")
     if target.nbytes <= _SLAB_BYTES:
@@ -86,11 +88,14 @@ def _copy_slab(source: np.ndarray, target: np.ndarray, conj: bool) -> None:
     def move(index: tuple[slice, ...]) -> None:
         _move(_staged(source[index]) if stages else source[index], target[index], conj)
 
-    if _lies_across(source) or _gains_by_columns(source):
-        return _each(move, _blocks(target.shape, target.itemsize), target.nbytes)
-    # A straight copy is several times quicker, and its blocks serve only to share the work.
-    steps = steps_within(target.shape, _THREAD_BYTES // target.itemsize)
-    _each(move, blocks(target.shape, steps), target.nbytes // 2)
+    is_straight = not (_lies_across(source) or _gains_by_columns(source))
+    if target.nbytes < (_LARGE_BYTES if is_straight else _BLOCK_BYTES if stages else _WHOLE_BYTES):
+        move(())
+    elif is_straight:  # which is several times quicker, so its blocks serve only to share the work
+        steps = steps_within(target.shape, _THREAD_BYTES // target.itemsize)
+        _each(move, blocks(target.shape, steps), target.nbytes // 2)
+    else:
+        _each(move, _blocks(target.shape, target.itemsize), target.nbytes)
 
 
 def _move(block: np.ndarray, place: np.ndarray, conj: bool) -> None:
@@ -105,7 +110,9 @@ def _move(block: np.ndarray, place: np.ndarray, conj: bool) -> None:
 
 def _gains_by_columns(block: np.ndarray) -> bool:
     """NumPy's inner loop runs along the rows, unless they join up, however short they are."""
-    return 1 < block.shape[-1] <= 8 and block.shape[-2] >= 32 and not block.flags.c_contiguous
+    rows, columns = block.shape[-2:]
+    is_short = 1 < columns <= min(8, 32 // block.itemsize)
+    return is_short and rows >= 32 and not block.flags.c_contiguous
 
 
 def square_in_place(x: np.ndarray) -> None:
