@@ -67,7 +67,10 @@ def test_modular(blocks, mod, shapes, types, bits, seed):
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
-@pytest.mark.parametrize("sizes", [(3, 5, 900), (2, 900, 5), (1, 90, 90), (90, 90, 1), (4, 70, 70)])
+@pytest.mark.parametrize(
+    "sizes",
+    [(3, 5, 900), (2, 900, 5), (1, 90, 90), (90, 90, 1), (4, 70, 70), (1, 2000, 3), (3, 2000, 1)],
+)
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_skinny_products_in_either_order(rng, dtype, sizes, orders):
     a, b = (sample(rng, dtype, *sizes[i : i + 2]).copy(orders[i]) for i in (0, 1))
