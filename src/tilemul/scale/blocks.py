@@ -40,5 +40,10 @@ def as_stored(array: np.ndarray) -> np.ndarray:
     return array[once].transpose(memory_order(strides))
 
 
+def lies_across(x: np.ndarray) -> bool:
+    """Whether its columns, and not its rows, lie along memory. A vector's never do."""
+    return abs(x.strides[-2]) < abs(x.strides[-1]) and min(x.shape[-2:]) > 1
+
+
 def shape_of(box: Box) -> Shape:
     return tuple(cut.stop - cut.start for cut in box)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ... import digits
 from ...layout import DType
+from ...scale.blocks import lies_across
 from ...scale.results import add_modular
 
 _FLOAT32_BITS, _FLOAT64_BITS = 24, 53
@@ -31,13 +32,11 @@ def by_loops(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     (m, k), n = a.shape[-2:], b.shape[-1]
     if not _has_vector_loop(k, n, a.dtype) or max(a.size * n, b.size * m) < 4096:
         return np.matmul(a, b)
-    lies_along_m = abs(a.strides[-2]) < abs(a.strides[-1])
-    lies_along_n = abs(b.strides[-1]) < abs(b.strides[-2])
-    if k < _LONG_RUN or (n >= _LONG_RUN and lies_along_n):
+    if k < _LONG_RUN or (n >= _LONG_RUN and lies_across(b.mT)):
         b = np.ascontiguousarray(b)
     elif min(m, n) > 1:
         a, b = np.ascontiguousarray(a), np.ascontiguousarray(b.mT).mT
-    elif 1 < m * n < _SHORT_RUN and (lies_along_n if n > 1 else lies_along_m):
+    elif m * n < _SHORT_RUN and (lies_across(a) or lies_across(b.mT)):
         return np.matmul(a, b)
     return np.einsum("...ik,...kj->...ij", a, b)
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ... import inplace
 from ...layout import ceil_div
-from ...scale.blocks import blocks, count_blocks, steps_within
+from ...scale.blocks import blocks, count_blocks, lies_across, steps_within
 from ...scale.progress import tracked
 
 _CACHED_BYTES = 32 << 10
@@ -51,13 +51,9 @@ def _blocks(shape: tuple[int, ...], itemsize: int) -> Iterable[tuple[slice, ...]
     return blocks(shape, _square_steps(shape, _BLOCK_BYTES // itemsize))
 
 
-def _lies_across(x: np.ndarray) -> bool:
-    return abs(x.strides[-2]) < abs(x.strides[-1]) and min(x.shape[-2:]) > 1
-
-
 def _staged(block: np.ndarray) -> np.ndarray:
     """The block in cache, read along its memory. Its rows are padded to spread over cache sets."""
-    if min(block.shape[-2:]) < 32 or not _lies_across(block):
+    if min(block.shape[-2:]) < 32 or not lies_across(block):
         return block
     *batch, rows, columns = block.shape
     pitch = rows + 64 // block.itemsize
@@ -88,8 +84,9 @@ def _copy_slab(source: np.ndarray, target: np.ndarray, conj: bool) -> None:
     def move(index: tuple[slice, ...]) -> None:
         _move(_staged(source[index]) if stages else source[index], target[index], conj)
 
-    is_straight = not (_lies_across(source) or _gains_by_columns(source))
-    if target.nbytes < (_LARGE_BYTES if is_straight else _BLOCK_BYTES if stages else _WHOLE_BYTES):
+    is_straight = not (lies_across(source) or _gains_by_columns(source))
+    is_small = target.nbytes < (_BLOCK_BYTES if stages else _WHOLE_BYTES)
+    if is_small or (is_straight and target.nbytes < _LARGE_BYTES):
         move(())
     elif is_straight:  # which is several times quicker, so its blocks serve only to share the work
         steps = steps_within(target.shape, _THREAD_BYTES // target.itemsize)
