@@ -14,6 +14,8 @@ import tilemul as tm
 from tilemul.backends.cpu import integers, product
 
 SHAPES = st.sampled_from([((20, 37), (37, 19)), ((2, 1, 17, 70), (3, 70, 12)), ((3, 50), (50,))])
+SKINNY = [(3, 5, 900), (2, 900, 5), (1, 90, 90), (90, 90, 1), (4, 70, 70), (1, 2000, 3)]
+SKINNY += [(3, 2000, 1), (40, 1, 50), (3000, 5, 26)]
 EDGES = [2, 3, 255, 256, 2**31 - 19, 2**32, 2**53 + 5, 2**62, 2**63 - 25, 2**63 - 1]
 
 
@@ -67,14 +69,18 @@ def test_modular(blocks, mod, shapes, types, bits, seed):
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
-@pytest.mark.parametrize(
-    "sizes",
-    [(3, 5, 900), (2, 900, 5), (1, 90, 90), (90, 90, 1), (4, 70, 70), (1, 2000, 3), (3, 2000, 1)],
-)
+@pytest.mark.parametrize("sizes", SKINNY)
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_skinny_products_in_either_order(rng, dtype, sizes, orders):
     a, b = (sample(rng, dtype, *sizes[i : i + 2]).copy(orders[i]) for i in (0, 1))
     assert_product(tm.matmul(a, b, backend="cpu"), a, b)
+
+
+@pytest.mark.parametrize("bits", [8, 9, 10])
+def test_sums_at_the_edge_of_float32_are_exact(bits):
+    a = np.full((128, 64), 2**bits - 1, np.int32)
+    a[:, 0] -= 1  # which makes the sums odd
+    assert_array_equal(tm.matmul(a, a.T, backend="cpu"), a @ a.T)
 
 
 def test_modular_batches_with_negative_entries(rng):

@@ -40,7 +40,8 @@ def scheme(a_bits: int, b_bits: int, room: int, kept_bits: int | None) -> Scheme
     """
     found = []
     for width in range(1, min(a_bits, room - 1) + 1):
-        a, b = (Limbs(ceil_div(n, w), w) for n, w in ((a_bits, width), (b_bits, room - width)))
+        widths = (a_bits, width), (b_bits, min(b_bits, room - width))
+        a, b = (Limbs(ceil_div(n, w), w) for n, w in widths)
         pairs = [
             (i * a.width + j * b.width, i, j) for i in range(a.number) for j in range(b.number)
         ]

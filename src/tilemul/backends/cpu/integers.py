@@ -12,15 +12,17 @@ from ...scale.results import add_modular
 _FLOAT32_BITS, _FLOAT64_BITS = 24, 53
 _LONG_RUN = 32  # elements from which einsum's vector loops beat matmul's scalar one
 _SHORT_RUN = 12  # and under which they lose to it, even where that steps across memory
-_CALL_TERMS = 50_000  # that a loop sums while the limbs' many NumPy calls are only starting
+_CALL_TERMS = 50_000  # that a loop sums while the NumPy calls for a pair of limbs are only starting
+_ONE_LIMB_EACH = digits.Scheme(digits.Limbs(1, 1), digits.Limbs(1, 1), ((0, 0, 0),))
 
 
-def gains_from_blas(m: int, k: int, n: int, dtype: DType) -> bool:
-    """Whether a product has enough arithmetic to pay for converting its elements."""
-    terms_for_each = 2 if dtype.kind == "b" else 3
-    if _has_vector_loop(k, n, dtype):
-        terms_for_each = 8 if dtype.itemsize <= 2 else 16
-    return m * k * n > terms_for_each * (m * k + k * n + m * n) + _CALL_TERMS
+def gains_from_blas(
+    m: int, k: int, n: int, dtype: DType, scheme: digits.Scheme = _ONE_LIMB_EACH
+) -> bool:
+    """Whether a product has enough arithmetic to pay for converting its limbs and their sums."""
+    converted = scheme.a.number * m * k + scheme.b.number * k * n + len(scheme.pairs) * m * n
+    terms_for_each = 6 if _has_vector_loop(k, n, dtype) else 2
+    return m * k * n > terms_for_each * converted + len(scheme.pairs) * _CALL_TERMS
 
 
 def _has_vector_loop(k: int, n: int, dtype: DType) -> bool:
@@ -41,10 +43,10 @@ def by_loops(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("...ik,...kj->...ij", a, b)
 
 
-def wrapping(a: np.ndarray, b: np.ndarray, kept_bits: int) -> np.ndarray:
-    """a @ b as int64, right in its lowest `kept_bits`."""
+def wrapping(a: np.ndarray, b: np.ndarray, scheme: digits.Scheme) -> np.ndarray:
+    """a @ b as int64, right in the lowest bits that `scheme` keeps."""
     total = None
-    for shift, partial in _partial_products(a, b, kept_bits):
+    for shift, partial in _partial_products(a, b, scheme):
         if shift:
             partial <<= shift
         total = partial if total is None else np.add(total, partial, out=total)
@@ -54,8 +56,9 @@ def wrapping(a: np.ndarray, b: np.ndarray, kept_bits: int) -> np.ndarray:
 
 def modular(a: np.ndarray, b: np.ndarray, modulus: int) -> np.ndarray:
     """a @ b as uint64 in [0, modulus), by Horner's rule over the shifts."""
+    a, b = _reduced(a, modulus), _reduced(b, modulus)
     total, at = None, 0
-    for shift, partial in _partial_products(_reduced(a, modulus), _reduced(b, modulus), None):
+    for shift, partial in _partial_products(a, b, scheme_for(a, b, None)):
         partial = (partial % modulus).view(np.uint64)
         if total is not None:
             partial = add_modular(_shifted(total, at - shift, modulus), partial, modulus)
@@ -84,14 +87,21 @@ def _bits(x: np.ndarray) -> int:
     return digits.magnitude_bits(int(x.min()), int(x.max()))
 
 
+def scheme_for(a: np.ndarray, b: np.ndarray, kept_bits: int | None) -> digits.Scheme:
+    return digits.scheme(_bits(a), _bits(b), _FLOAT64_BITS - _carry_bits(a), kept_bits)
+
+
+def _carry_bits(a: np.ndarray) -> int:
+    """How many bits a sum along its rows can add."""
+    return (a.shape[-1] - 1).bit_length()
+
+
 def _partial_products(
-    a: np.ndarray, b: np.ndarray, kept_bits: int | None
+    a: np.ndarray, b: np.ndarray, scheme: digits.Scheme
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each pair of limbs' shift and exact product."""
-    a_bits, b_bits, k_bits = _bits(a), _bits(b), (a.shape[-1] - 1).bit_length()
-    fits_float32 = a_bits + b_bits + k_bits <= _FLOAT32_BITS
+    fits_float32 = scheme.a.width + scheme.b.width + _carry_bits(a) <= _FLOAT32_BITS
     dtype = np.float32 if fits_float32 else np.float64
-    scheme = digits.scheme(a_bits, b_bits, _FLOAT64_BITS - k_bits, kept_bits)
     a_limbs, b_limbs = _limbs(a, scheme.a, dtype), _limbs(b, scheme.b, dtype)
     for shift, i, j in scheme.pairs:
         yield shift, np.matmul(a_limbs[i], b_limbs[j]).astype(np.int64)

@@ -84,14 +84,18 @@ def _block_product(
 ) -> np.ndarray:
     """In the sum's type, or uint64 for a modulus. Floats are written to `into`, if it is given."""
     dtype, (m, k), n = product.sum_dtype, a.shape[-2:], b.shape[-1]
+    if k == 1 and not product.modulus:  # for which NumPy's matmul has only a scalar loop
+        return np.multiply(_converted(a, dtype), _converted(b, dtype), out=into)
     if dtype.kind in "fc" or not k:
         return np.matmul(_converted(a, dtype), _converted(b, dtype), out=into)
-    if not (product.modulus or integers.gains_from_blas(m, k, n, dtype)):
-        return integers.by_loops(_converted(a, dtype), _converted(b, dtype))
-    a, b = (_converted(x, x.dtype.newbyteorder("=")) for x in (a, b))
-    if product.modulus:
-        return integers.modular(a, b, product.modulus)
-    return integers.wrapping(a, b, 8 * dtype.itemsize).astype(dtype, copy=False)
+    if product.modulus or integers.gains_from_blas(m, k, n, dtype):
+        a, b = (_converted(x, x.dtype.newbyteorder("=")) for x in (a, b))
+        if product.modulus:
+            return integers.modular(a, b, product.modulus)
+        scheme = integers.scheme_for(a, b, 8 * dtype.itemsize)
+        if integers.gains_from_blas(m, k, n, dtype, scheme):  # large values take many limbs
+            return integers.wrapping(a, b, scheme).astype(dtype, copy=False)
+    return integers.by_loops(_converted(a, dtype), _converted(b, dtype))
 
 
 def _added(product: Product, total: np.ndarray, part: np.ndarray) -> np.ndarray:
