@@ -15,6 +15,7 @@ from ...scale.blocks import blocks, count_blocks, lies_across, steps_within
 from ...scale.progress import tracked
 
 _CACHED_BYTES = 32 << 10
+_CACHED_LINES = 512  # a row that gathers from this many leaves them in cache for the next row
 _BLOCK_BYTES = 256 << 10
 _WHOLE_BYTES = 1 << 20  # up to this, blocks cost more than they save
 _SLAB_BYTES = 512 << 20  # the threads meet after this much, which lets an interrupt in
@@ -79,16 +80,18 @@ def copy(source: np.ndarray, target: np.ndarray, conj: bool = False) -> None:
 
 def _copy_slab(source: np.ndarray, target: np.ndarray, conj: bool) -> None:
     # Rows that are a multiple of 1 KiB apart fall on the same few sets of the cache.
-    stages = target.nbytes >= _LARGE_BYTES or source.strides[-1] % 1024 == 0
+    collides = source.strides[-1] % 1024 == 0
+    misses_cache = lies_across(source) and (collides or source.shape[-1] > _CACHED_LINES)
+    stages = misses_cache and (collides or target.nbytes >= _LARGE_BYTES)
 
     def move(index: tuple[slice, ...]) -> None:
         _move(_staged(source[index]) if stages else source[index], target[index], conj)
 
-    is_straight = not (lies_across(source) or _gains_by_columns(source))
+    is_straight = not (misses_cache or _gains_by_columns(source))
     is_small = target.nbytes < (_BLOCK_BYTES if stages else _WHOLE_BYTES)
     if is_small or (is_straight and target.nbytes < _LARGE_BYTES):
         move(())
-    elif is_straight:  # which is several times quicker, so its blocks serve only to share the work
+    elif is_straight:  # its blocks serve only to share the work
         steps = steps_within(target.shape, _THREAD_BYTES // target.itemsize)
         _each(move, blocks(target.shape, steps), target.nbytes // 2)
     else:
