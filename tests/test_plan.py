@@ -72,6 +72,8 @@ def test_a_new_size_rarely_needs_a_new_variant():
         (transposition(16384, 16384), "shared"),
         (transposition(8001, 8001, dtype="int8"), "realign"),
         (transposition(3 * 10**7, 3), "gather"),
+        (transposition(10**7, 3, 3, in_place=True), "gather"),
+        (transposition(10**4, 32, 32, in_place=True), "shared"),
     ],
 )
 def test_each_kernel_gets_its_kind_of_work(problem, kernel):
@@ -123,6 +125,30 @@ def test_a_large_batch_needs_no_scratch(sizes):
 def test_copies_of_small_matrices_do_not_grow_with_the_batch(sizes, dtype, layout):
     problem = of_case(Case("matmul", sizes, dtype, 3 * 10**6, layout=layout))
     assert plan(problem).scratch_bytes <= 64 << 20
+
+
+@pytest.mark.parametrize("arch", GPUS)
+def test_the_segments_of_a_sum_count_towards_the_limit(arch):
+    for m in range(3000, 9000, 431):
+        problem = product(m, 11824, 27, "uint8", transposed=True, mod=2**63 - 1)
+        assert plan(problem, GPUS[arch]).scratch_bytes <= 1.5 * problem.input_bytes + 2**25
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_billions_of_squares_in_place_fit_a_grid(n):
+    (step,) = plan(transposition(3 * 10**9, n, n, dtype="int8", in_place=True)).steps
+    assert step.programs < 2**31
+
+
+def test_an_operand_that_the_batch_shares_is_cut_before_the_batch():
+    problem = of_case(Case("matmul", (16, 35, 585454), "uint16", 110, layout="b broadcast"))
+    problem = replace(problem, a=replace(problem.a, batch=(1680,), row=3, column=48))
+    assert 3 < len(plan(problem, kernel="planes").steps) <= 12
+
+
+def test_a_huge_broadcast_is_planned_without_building_its_panels():
+    problem = product(48, 138_774, 26_726_498, "int16")
+    assert len(plan(replace(problem, b=replace(problem.b, row=0))).steps) <= 4
 
 
 def test_a_short_sum_packs_in_panels():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conftest import Route, routes
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from places import LAYOUTS, Laid
 
@@ -141,6 +141,22 @@ def test_unaligned_squares_in_place(device_place, rng, dtype, n):
     a = any_bits(rng, dtype, 2, n, n)
     square = Laid(device_place, a, "offset")
     tm.transpose_inplace(square.array, kernel="realign")
+    assert_same_bits(square.read(), a.swapaxes(-1, -2))
+
+
+@settings(max_examples=100)
+@given(
+    n=st.integers(1, 16),
+    dtype=st.sampled_from(BY_SIZE),
+    layout=st.sampled_from(LAYOUTS[:-1]),
+    is_large=st.booleans(),
+)
+def test_many_tiny_squares_in_place(device_place, rng, monkeypatch, n, dtype, layout, is_large):
+    least = "tilemul.backends.cuda.kernels.transpose_gather.WORTH_A_VARIANT"
+    monkeypatch.setattr(least, 0 if is_large else 1 << 20)
+    a = any_bits(rng, dtype, 40_000 // (n * n * np.dtype(dtype).itemsize) + 1, n, n)
+    square = Laid(device_place, a, layout)
+    tm.transpose_inplace(square.array, kernel="gather")
     assert_same_bits(square.read(), a.swapaxes(-1, -2))
 
 

@@ -234,6 +234,10 @@ class InPlace(_Work):
     def reads_result(self) -> bool:
         return True
 
+    def as_copy(self) -> Copy:
+        """For squares, and a kernel that reads all that it will overwrite first."""
+        return Copy(self.batch, self.m, self.n, self.c.T, self.c)
+
     def __str__(self) -> str:
         return f"a transpose in place of {self._sizes(self.m, self.n)}, {self.c.dtype}"
 

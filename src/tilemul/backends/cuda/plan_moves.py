@@ -26,6 +26,7 @@ KERNELS: dict[str, Routes] = {
 IN_PLACE_KERNELS: dict[str, Routes] = {
     "shared": transpose_shared.swap_routes,
     "realign": transpose_shared.rotated_swap_routes,
+    "gather": transpose_gather.routes,
     "shuffle": transpose_shuffle.routes,
 }
 

@@ -1,14 +1,17 @@
 """The planner for products."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from ...problem import Product
 from . import plan_complex, plan_cublas, plan_fma, plan_tidy, staging
 from .gpu import Gpu
 from .kernels import combine, outer, plain, shared, shuffle, split, stream, tiny
 from .kernels.costs import overlapped
-from .launch import CALL_SECONDS, LAUNCH_SECONDS, Route, Routes, Scratch, Steps, offers
+from .launch import CALL_SECONDS, Launch, Route, Routes, Scratch, Steps, offers
+from .panels import Panels
 
 
 def _planes(name: str, p: Product, gpu: Gpu) -> Iterator[Route]:
@@ -41,6 +44,16 @@ _MODULAR = ("plain", "planes", "planes-portable")
 SPARE_BYTES = 32 << 20
 
 
+class _Work(NamedTuple):
+    """A route within the limit on scratch."""
+
+    kernel: str
+    route: Route
+    seconds: float
+    panels: Panels
+    last: list[Launch]  # from scratch to the result
+
+
 def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
     if problem.k == 0:  # no kernel has anything to sum, and this one stores zeros of any type
         return Steps(
@@ -55,17 +68,18 @@ def plan(problem: Product, gpu: Gpu, kernel: str | None, thrift: int) -> Steps:
         ),
         key=lambda offer: offer[1].seconds,
     )
-    # Panels add to a route's cost. They cannot cut along k, so a few long lines may not fit.
-    best: Steps | None = None
-    name, route = ranked[0]
-    for offer in ranked:
-        if best and best.seconds <= offer[1].seconds:
+    best: _Work | None = None
+    for name, route in ranked:
+        if best and best.seconds <= route.seconds:  # panels only add to a route's cost
             break
-        steps, fits = _steps(problem, gpu, *offer, 0)
-        if fits and (not best or steps.seconds < best.seconds):
-            best, (name, route) = steps, offer
-    thrift = thrift if route.in_panels else 0
-    return best if best and not thrift else _steps(problem, gpu, name, route, thrift)[0]
+        work = _work(problem, gpu, name, route, 0)
+        best = work if not best or work.seconds < best.seconds else best
+    assert best
+    if thrift and best.route.in_panels:
+        best = best._replace(panels=_work(problem, gpu, best.kernel, best.route, thrift).panels)
+    launches, end = best.panels.built()
+    seconds = best.seconds if best.seconds < math.inf else best.route.seconds
+    return Steps(best.kernel, seconds, end, launches + best.last)
 
 
 def _kernels_for(p: Product) -> dict[str, Routes]:
@@ -88,24 +102,17 @@ def _call_seconds(p: Product, route: Route, gpu: Gpu) -> float:
     return overlapped(device, CALL_SECONDS + route.host_seconds)
 
 
-def _steps(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> tuple[Steps, bool]:
-    """The route's launches, and whether their scratch keeps to its budget."""
+def _work(p: Product, gpu: Gpu, name: str, route: Route, thrift: int) -> _Work:
     scratch, budget = Scratch(), p.input_bytes * 3 // 2 + SPARE_BYTES
     if p.sum_dtype.kind != "c" and max(p.k, min(p.m, p.n)) <= tiny.LARGEST:
         budget = min(budget, 2 * SPARE_BYTES)  # for small matrices, however many there are
-    work, last = p, []
+    staged, last = p, []
     if p.aliased or staging.is_needed_by(route, p):
-        work = staging.staged(p, route.segments, route.segment_step, scratch)
-        last = [combine.launch(work, p)]
+        staged = staging.staged(p, route.segments, route.segment_step, scratch)
+        last = [combine.launch(staged, p)]
     elif p.c.dtype.kind == "c":  # its real products are partial sums
         budget += p.result_bytes
-    panels = list(staging.in_panels(work, route, scratch.size, budget >> 3 * thrift))
-    launches = [launch for launches, _ in panels for launch in launches] + last
-    end = max(end for _, end in panels)
-    seconds = route.seconds
-    if len(panels) > 1:  # what they share is packed for each
-        whole = Scratch()
-        extra = len(launches) - len(route.launches(work, whole)) - len(last)
-        again = sum(end - scratch.size for _, end in panels) - whole.size
-        seconds += extra * LAUNCH_SECONDS + 3 * again / gpu.bytes_per_second
-    return Steps(name, seconds, end, launches), end - scratch.size <= budget
+    if route.segments > 1:  # one more result comes on top of the budget, but not several
+        budget -= scratch.size
+    panels = Panels(staged, route, scratch.size, budget >> 3 * thrift)
+    return _Work(name, route, panels.seconds(gpu), panels, last)

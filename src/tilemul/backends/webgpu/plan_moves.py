@@ -57,7 +57,7 @@ def _square(p: InPlace, adapter: Adapter, kernel: str | None) -> Steps:
         return None if fits(box) or box.matrices == 1 else box.batch_axes[0]
 
     dispatches, scratch_bytes = [], 0
-    for box in pieces(Box.of_copy(Copy(p.batch, p.m, p.n, p.c.T, p.c)), axis_to_cut):
+    for box in pieces(Box.of_copy(p.as_copy()), axis_to_cut):
         if fits(box):
             dispatches.append(route.dispatch(box, adapter))
             continue

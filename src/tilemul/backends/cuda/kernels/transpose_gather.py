@@ -4,6 +4,7 @@ The data is cut along its one long axis into boxes of 128 words or more. Threads
 target's memory, and each works out once where in a box its elements come from. A program then moves
 several boxes with those offsets. A box's source spans few cache lines, so L1 serves the scatter.
 Where a large source is dense and aligned, it comes with wide loads through shared memory instead.
+Tiny squares can be transposed in place, since a program owns whole matrices.
 """
 
 import math
@@ -14,11 +15,11 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from ....layout import ALIGNMENT, Layout, ceil_div, round_up
-from ....problem import Copy, Operand
+from ....problem import Copy, InPlace, Operand
 from ..gpu import Gpu
 from ..launch import LAUNCH_SECONDS, Launch, Route, Scratch
 from .costs import memory_seconds
-from .layouts import LANES, blocked, indices, power_of_two
+from .layouts import LANES, blocked, indices, power_of_two, wait_for_warps
 from .tiles import View, matrix_start, view
 from .words import LINE, SECTOR, conjugated, in_words, parts
 
@@ -78,6 +79,7 @@ def gather_boxes(
     STAGED_STRIDES: gl.tuple,
     LONG: gl.constexpr,
     CONJ: gl.constexpr,
+    IN_PLACE: gl.constexpr,
     PARTS: gl.constexpr,
     SHAPE: gl.tuple,
     LAYOUT: gl.constexpr,
@@ -108,6 +110,8 @@ def gather_boxes(
             shifts = (within * (32 // WIDTH)).to(gl.uint32)
             whole = gl.sum(whole.to(gl.uint32) << shifts, 2, keep_dims=True)
             where = where.to(gl.pointer_type(gl.uint32))
+        if IN_PLACE:
+            wait_for_warps()
         gl.store(where, whole, (word < volume) & (within == 0))
     else:
         left = gl.minimum(length - first, reach).to(gl.int32)
@@ -115,10 +119,12 @@ def gather_boxes(
         words = gl.load(source + starts * sources[LONG], inside)
         if CONJ:
             words = conjugated(words, place % PARTS == PARTS - 1)
+        if IN_PLACE:
+            wait_for_warps()
         gl.store(target + starts * targets[LONG], words, inside)
 
 
-def _long_axis(p: Copy) -> int:
+def _long_axis(p: Copy | InPlace) -> int:
     """0 for the last axis of the batch, 1 for the rows, 2 for the columns."""
     is_tiny = p.m * p.n <= 256 and max(p.m, p.n) <= 64
     words = p.m * p.n * parts(p.c.dtype)
@@ -211,7 +217,8 @@ def _fewer(turns: int, each: int, box: Box) -> int:
     return turns
 
 
-def launches(p: Copy, scratch: Scratch) -> list[Launch]:
+def launches(problem: Copy | InPlace, scratch: Scratch) -> list[Launch]:
+    p = problem.as_copy() if isinstance(problem, InPlace) else problem
     a, c = in_words(p.a), in_words(p.c)
     width, turns = max(4 // c.dtype.itemsize, 1), 32 // c.dtype.itemsize
     box, room = _box(p, a, c, width)
@@ -243,6 +250,7 @@ def launches(p: Copy, scratch: Scratch) -> list[Launch]:
         **(staging or {"run_stride": 0, "STAGED": (0,), "STAGED_STRIDES": (0,)}),
         LONG=box.long,
         CONJ=p.conj,
+        IN_PLACE=isinstance(problem, InPlace),
         PARTS=parts(p.c.dtype),
         SHAPE=shape,
         LAYOUT=blocked(shape, (1, 1, width), (2, 1, 0)),
@@ -250,7 +258,7 @@ def launches(p: Copy, scratch: Scratch) -> list[Launch]:
     return [launch]
 
 
-def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
+def routes(p: Copy | InPlace, gpu: Gpu) -> Iterator[Route]:
     short = min(p.m, p.n)
     if _long_axis(p) == 0 or short <= 16:
         # A warp's load touches more cache lines as the short side grows.

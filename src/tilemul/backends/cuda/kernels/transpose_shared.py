@@ -221,10 +221,14 @@ def _is_aligned(p: Copy | InPlace) -> bool:
     return all(is_wide(view(x, p.m, p.n)) for x in p.operands)
 
 
+def _filled(p: Copy | InPlace, tile: tuple[int, int, int]) -> float:
+    return p.m * p.n / (round_up(p.m, tile[0]) * round_up(p.n, tile[1]))
+
+
 def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
     size, aligned = p.c.dtype.itemsize, _is_aligned(p)
     tile = _fitted((TILES if aligned else UNALIGNED_TILES)[size], p)
-    filled = p.m * p.n / (round_up(p.m, tile[0]) * round_up(p.n, tile[1]))
+    filled = _filled(p, tile)
     share = 0.95 if aligned else {1: 0.5, 2: 0.7}.get(size, 0.85)
     seconds = memory_seconds(p, gpu) / (share * min(1, (2.5 if aligned else 1.5) * filled))
     yield Route(LAUNCH_SECONDS + seconds, partial(launches, tile))
@@ -233,12 +237,18 @@ def routes(p: Copy, gpu: Gpu) -> Iterator[Route]:
 def swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
     size = p.c.dtype.itemsize
     tile = _fitted(SWAP_TILES[size] if _is_aligned(p) or size > 4 else (64, 64, 4), p)
-    seconds = LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.9
-    yield Route(seconds, partial(swap_launches, tile, False))
+    yield _swap_route(p, gpu, tile, False)
 
 
 def rotated_swap_routes(p: InPlace, gpu: Gpu) -> Iterator[Route]:
     tile = ROTATED_SWAP_TILES.get(p.c.dtype.itemsize)
     if tile and p.c.column == 1 and not _is_aligned(p):
-        seconds = LAUNCH_SECONDS + memory_seconds(p, gpu) / 0.95
-        yield Route(seconds, partial(swap_launches, _fitted(tile, p), True))
+        yield _swap_route(p, gpu, _fitted(tile, p), True)
+
+
+def _swap_route(p: InPlace, gpu: Gpu, tile: tuple[int, int, int], rotates: bool) -> Route:
+    share = 0.95 if rotates else 0.9
+    if p.m < LANES:  # no tile is smaller
+        share *= _filled(p, tile)
+    seconds = LAUNCH_SECONDS + memory_seconds(p, gpu) / share
+    return Route(seconds, partial(swap_launches, tile, rotates))
