@@ -202,6 +202,18 @@ def test_transposes_are_cut_to_fit(mover, pretend, monkeypatch, rng, facts, layo
             assert_same_bits(square.read(), a.swapaxes(-1, -2))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex128"])
+def test_tiny_squares_in_place_go_in_groups(auto, pretend, monkeypatch, rng, layout, dtype):
+    pretend()
+    monkeypatch.setattr(inplace, "SMALL_BYTES", 100_000)
+    monkeypatch.setattr("tilemul.backends.webgpu.moves.DISPATCH_SECONDS", 0)
+    a = any_bits(rng, dtype, 3, 5001, 3, 3)
+    square = Laid(auto.place, a, layout)
+    tm.transpose_inplace(square.array, backend="webgpu")
+    assert_same_bits(square.read(), a.swapaxes(-1, -2))
+
+
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(1, 140), st.integers(1, 140)),
     dtype=st.sampled_from(["int8", "float16"]),

@@ -37,6 +37,7 @@ def shaders(problem, adapter=LARGE):
         (transposition(8192, 8192, dtype="float16"), "shared", "transpose_words", "shared"),
         (transposition(10**5, 8, 8), "shuffle", "transpose_shuffle", "gather"),
         (transposition(3, 10**6), "gather", "gather", "gather"),
+        (transposition(10**6, 3, 3, in_place=True), "gather", "gather", "gather"),
     ],
 )
 def test_each_shape_gets_its_shader(problem, kernel, shader, without_subgroups):
@@ -97,6 +98,12 @@ def test_products_keep_to_the_limits(sizes, batch, dtype, flags, adapter):
     array_bytes = {Slot.A: m * k * size, Slot.B: k * n * size, Slot.OUT: m * n * size}
     assert_within_limits(found, adapter, array_bytes)
     assert found.scratch_bytes <= max(32 << 20, 4 * math.prod(batch) * m * n)
+
+
+def test_tiny_squares_in_place_keep_to_the_limits():
+    found = plan(transposition(10**7, 3, 3, in_place=True), LEAST)
+    assert_within_limits(found, LEAST, {Slot.OUT: 36 * 10**7})
+    assert 0 < found.scratch_bytes <= inplace.SMALL_BYTES
 
 
 @given(m=SIZES, n=SIZES, dtype=st.sampled_from(["i1", "f4", "c16"]), in_place=st.booleans())

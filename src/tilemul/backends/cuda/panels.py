@@ -76,10 +76,8 @@ class Panels:
 
 def _form(p: Product) -> Product:
     """Of where a panel lies, only its alignment bears on its scratch."""
-    a, b, c, bias = (
-        x and replace(x, offset=x.offset % ALIGNMENT) for x in (p.a, p.b, p.c, p.bias)
-    )
-    return replace(p, a=a, b=b, c=c, bias=bias)
+    a, b, c = (replace(x, offset=x.offset % ALIGNMENT) for x in (p.a, p.b, p.c))
+    return replace(p, a=a, b=b, c=c, bias=p.bias and replace(p.bias, offset=0))
 
 
 def _halves(p: Product) -> tuple[Product, ...]:

@@ -21,6 +21,7 @@ KERNELS: dict[str, Callable[[Any, Adapter], Iterator[Route]]] = {
 }
 
 _SIZES = (1, 2, 4, 8, 16)
+_TINY = 16
 
 
 def check_types(p: Copy | InPlace) -> None:
@@ -30,7 +31,12 @@ def check_types(p: Copy | InPlace) -> None:
 
 def plan(p: Copy | InPlace, adapter: Adapter, kernel: str | None) -> Steps:
     if isinstance(p, InPlace):
-        return (_square if p.m == p.n else _rectangle)(p, adapter, kernel)
+        if p.m != p.n:
+            return _rectangle(p, adapter, kernel)
+        found = [_square(p, adapter, kernel)]
+        if p.m <= _TINY and kernel is None:
+            found.append(_tiny_squares(p, adapter))
+        return min(found, key=lambda steps: steps.seconds)
     if p.aliased:
         return _through_scratch(p, adapter, kernel)
     name, route = cheapest(KERNELS, p, adapter, kernel)
@@ -66,6 +72,22 @@ def _square(p: InPlace, adapter: Adapter, kernel: str | None) -> Steps:
         dispatches += _moved(_swaps(matrix, box.sizes[M], side), matrix, adapter, kernel)
         scratch_bytes = 2 * side**2 * p.c.dtype.itemsize
     return Steps(name, route.seconds, scratch_bytes, dispatches)
+
+
+def _tiny_squares(p: InPlace, adapter: Adapter) -> Steps:
+    """Each would leave a tile mostly empty, so they pass through scratch in groups."""
+
+    def axis_to_cut(box: Box) -> int | None:
+        fits = box.results * p.c.dtype.itemsize <= inplace.SMALL_BYTES or box.matrices == 1
+        return None if fits else box.batch_axes[0]
+
+    groups = [
+        replace(p, batch=box.sizes[:M], c=replace(p.c, offset=box.views[0].offset))
+        for box in pieces(Box.of_copy(p.as_copy()), axis_to_cut)
+    ]
+    moves = (_through_scratch(group.as_copy().simplified(), adapter, None) for group in groups)
+    names, seconds, sizes, dispatches = zip(*moves, strict=True)
+    return Steps(names[0], sum(seconds), max(sizes), [*itertools.chain(*dispatches)])
 
 
 def _swaps(matrix: Operand, n: int, side: int) -> Iterator[inplace.Move]:
