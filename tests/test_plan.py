@@ -5,12 +5,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from contract import normal
+from contract import assert_product, normal
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from places import Laid
 from problems import GPUS, of_case, product, transposition
+from test_types import sample
 
 import tilemul as tm
+from tilemul import calls
 from tilemul.bench import sweep
 from tilemul.bench.cases import SUITES, Case
 
@@ -176,3 +179,30 @@ def test_short_of_memory_a_product_runs_in_panels_with_the_same_bits(monkeypatch
     assert not out.host.any()
     monkeypatch.setattr(Interpreted, "largest_allocation", 80_000)
     np.testing.assert_array_equal(tm.matmul(a, b, out=out, kernel="split").host, expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "batches", "dtype", "kernel"),
+    [
+        ((300, 40, 9), ((), (2,)), "float32", "split"),
+        ((9, 40, 300), ((2,), ()), "complex64", "fma"),
+        ((70, 40, 9), ((2, 1), (2,)), "int16", "planes"),
+    ],
+)
+def test_panels_of_a_broadcast_batch(device_place, monkeypatch, rng, sizes, batches, dtype, kernel):
+    from tilemul.backends.cuda import plan_products
+    from tilemul.backends.cuda.plan import plan
+
+    (m, k, n), place = sizes, device_place
+    a, b = sample(rng, dtype, *batches[0], m, k), sample(rng, dtype, *batches[1], k, n)
+    found, steps = [], []
+    for spare in (plan_products.SPARE_BYTES, -(10**9)):
+        monkeypatch.setattr(plan_products, "SPARE_BYTES", spare)
+        left, right = (Laid(place, x, "transposed").array for x in (a, b))
+        found.append(place.get(tm.matmul(left, right, kernel=kernel)))
+        steps.append(len(tm.explain(left, right, kernel=kernel).steps))
+        for cached in (plan, calls._prepare):
+            cached.cache_clear()
+    assert steps[1] >= 4 * steps[0]
+    assert_product(found[0], a, b)
+    assert found[1].tobytes() == found[0].tobytes()

@@ -91,7 +91,8 @@ SUITES: dict[str, list[Case]] = {
     "inplace": [
         Case("transpose_inplace", sizes)
         for sizes in ((16384, 16384), (8001, 8001), (12000, 8000), (8001, 12007), (30_000_000, 3))
-    ],
+    ]
+    + [Case("transpose_inplace", (3, 3), batch=10_000_000)],
     "webgpu": [
         replace(case, backend="webgpu")
         for case in (
