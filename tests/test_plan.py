@@ -144,8 +144,9 @@ def test_billions_of_squares_in_place_fit_a_grid(n):
 
 
 def test_an_operand_that_the_batch_shares_is_cut_before_the_batch():
-    problem = of_case(Case("matmul", (16, 35, 585454), "uint16", 110, layout="b broadcast"))
-    problem = replace(problem, a=replace(problem.a, batch=(1680,), row=3, column=48))
+    layout = "a transposed, b broadcast"  # a dense `a` would be stacked into one matrix
+    problem = of_case(Case("matmul", (16, 35, 585454), "uint16", 110, layout=layout))
+    assert problem.matrices == 110
     assert 3 < len(plan(problem, kernel="planes").steps) <= 12
 
 
